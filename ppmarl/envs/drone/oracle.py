@@ -1,0 +1,51 @@
+"""The score to aim at: drones that see everything and fly straight to agreed targets."""
+
+import itertools
+
+import numpy as np
+
+from ppmarl.arrays import Array
+from ppmarl.envs.drone.core import COVERAGE_RADIUS, SPEED, STEPS, fly, target_gaps
+
+_MOST_TO_ENUMERATE = 5
+
+
+def oracle_scores(drones: Array, targets: Array) -> Array:
+    """Each copy's score under its best assignment: [drones, copies], [targets, copies] -> [copies].
+
+    Up to five drones and targets, every assignment is flown. Past that it flies the one whose
+    drones arrive soonest in total, which ignores targets that a drone covers in passing.
+    """
+    spare = max(len(drones) - len(targets), 0)
+    choices = len(targets) + spare
+    if choices <= _MOST_TO_ENUMERATE:
+        assignments = [
+            np.broadcast_to(np.array(order)[:, None], drones.shape)
+            for order in itertools.permutations(range(choices), len(drones))
+        ]
+    else:
+        assignments = [_soonest_assignment(drones, targets)]
+    best: Array = np.max([_flown(drones, targets, order) for order in assignments], axis=0)
+    return best
+
+
+def _flown(drones: Array, targets: Array, assignment: Array) -> Array:
+    """A drone whose assignment names no target stays where it is."""
+    named = np.take_along_axis(targets, np.minimum(assignment, len(targets) - 1), axis=0)
+    goals = np.where(assignment < len(targets), named, drones)
+    score = np.zeros(drones.shape[1])
+    for _ in range(STEPS):
+        drones = fly(drones, (goals - drones) / SPEED)
+        score += (target_gaps(drones, targets) <= COVERAGE_RADIUS).sum(axis=0)
+    return score
+
+
+def _soonest_assignment(drones: Array, targets: Array) -> Array:
+    from scipy.optimize import linear_sum_assignment
+
+    arrival = np.maximum(np.ceil((np.abs(drones[:, None] - targets) - COVERAGE_RADIUS) / SPEED), 1)
+    assignment = np.full(drones.shape, len(targets))
+    for copy in range(drones.shape[1]):
+        assigned, goals = linear_sum_assignment(arrival[..., copy])
+        assignment[assigned, copy] = goals
+    return assignment

@@ -1,0 +1,74 @@
+"""From what a user names, or passes, to something to train on."""
+
+import functools
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ppmarl.envs import drone
+from ppmarl.envs.adapter import ParallelBatch, describe_agents, make_parallel
+from ppmarl.envs.batch import Batch, TaskSpec
+from ppmarl.envs.logs import Log, read_logs
+from ppmarl.errors import TaskError
+
+EnvSource = str | Callable[..., Any]
+DRONE, LOGS = "drone", "logs"
+
+
+@dataclass(frozen=True)
+class Task:
+    spec: TaskSpec
+    arguments: dict[str, Any]
+    """What opens the task again, together with its name."""
+    batch: Callable[[int, int], Batch] | None = None
+    """(copies, seed) -> a simulator. Logs have none."""
+    logs: list[Log] | None = None
+    drone_rules: drone.DroneRules | None = None
+
+
+def open_task(source: EnvSource, arguments: Mapping[str, Any]) -> Task:
+    if source == LOGS:
+        if list(arguments) != ["folder"]:
+            raise TaskError("training on logs takes one argument: --env-arg folder=DIR")
+        logs = read_logs(Path(str(arguments["folder"])))
+        columns = list(logs.values())
+        spec = TaskSpec(LOGS, tuple(logs), len(columns[0].step_id))
+        return Task(spec, dict(arguments), logs=columns)
+    name, maker = (
+        (source, _resolve(source)) if isinstance(source, str) else (name_of(source), source)
+    )
+    if not callable(maker):
+        raise TaskError(f"pass a function that makes the environment, not a {type(maker).__name__}")
+    factory = functools.partial(maker, **arguments)
+    env = make_parallel(factory)
+    agents = describe_agents(env)
+    env.close()
+    # A wrapper or subclass may change the rules, so only the task itself gets the fast path.
+    if type(env) is drone.DroneEnv:
+        rules = env.rules
+        batch = functools.partial(drone.DroneBatch, rules)
+        return Task(TaskSpec(DRONE, agents), msgspec.to_builtins(rules), batch, drone_rules=rules)
+    return Task(TaskSpec(name, agents), dict(arguments), functools.partial(ParallelBatch, factory))
+
+
+def name_of(factory: Any) -> str:
+    named = factory if hasattr(factory, "__qualname__") else type(factory)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _resolve(name: str) -> Any:
+    if name == DRONE:
+        return drone.parallel_env
+    if ":" not in name:
+        raise TaskError(
+            f"unknown task {name!r}; use drone, logs, or module:factory, "
+            "as in mpe2.simple_spread_v4:parallel_env"
+        )
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise TaskError(f"cannot import {name}: {error!r}") from error
