@@ -1,0 +1,23 @@
+"""Encryption schemes: the interface, the built-in table and the conformance kit."""
+
+from ppmarl.errors import SchemeError
+from ppmarl.schemes.base import Capability, Evaluator, KeyHolder, Keys, Scheme, Term, Workload
+from ppmarl.schemes.conformance import ConformanceError, check_scheme
+from ppmarl.schemes.fixed_point import FixedPoint
+from ppmarl.schemes.registry import load_scheme, scheme_names
+
+__all__ = [
+    "Capability",
+    "ConformanceError",
+    "Evaluator",
+    "FixedPoint",
+    "KeyHolder",
+    "Keys",
+    "Scheme",
+    "SchemeError",
+    "Term",
+    "Workload",
+    "check_scheme",
+    "load_scheme",
+    "scheme_names",
+]

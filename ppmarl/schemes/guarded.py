@@ -1,0 +1,139 @@
+"""Range and shape checks around any scheme, so that none can overflow or misread in silence."""
+
+import functools
+import hashlib
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ppmarl.arrays import Array
+from ppmarl.errors import SchemeError
+from ppmarl.schemes.base import Evaluator, Scheme, Term, Workload
+
+
+def key_id(public: bytes) -> bytes:
+    return hashlib.sha256(public).digest()[:8]
+
+
+@contextmanager
+def _parsing(what: str) -> Iterator[None]:
+    """Each library raises its own types on bytes that it cannot read."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise SchemeError(f"unreadable {what}: {cause}") from error
+
+
+class GuardedKey:
+    """An agent's hold on its team's key."""
+
+    def __init__(self, scheme: Scheme, workload: Workload, public: bytes, secret: bytes) -> None:
+        with _parsing("key"):
+            self._holder = scheme.key_holder(workload, public, secret)
+        self._workload = workload
+        self._precision = scheme.precision
+
+    def encrypt(self, values: Array) -> bytes:
+        if not np.isfinite(values).all():
+            raise SchemeError("cannot encrypt NaN or infinity")
+        largest, limit = np.abs(values).max(), self._workload.input_bound
+        if largest > limit * (1 + 1e-6):
+            raise SchemeError(f"cannot encrypt {largest:g}: the key was made for at most {limit:g}")
+        return self._holder.encrypt(np.asarray(values, dtype=float))
+
+    def decrypt(self, reply: bytes, shape: tuple[int, int], bound: float) -> Array:
+        with _parsing("ciphertext"):
+            values = self._holder.decrypt(reply)
+        if values.shape != shape:
+            raise SchemeError(f"a reply holds {values.shape} values where {shape} were due")
+        if not np.abs(values).max() <= bound + self._precision * max(bound, 1):
+            raise SchemeError(
+                f"a reply decrypts to values beyond ±{bound:g}: "
+                "a ciphertext was corrupt, out of range or made under another key"
+            )
+        return values
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """An encrypted vector with arithmetic, and a worst-case account of what it may hold."""
+
+    evaluator: Evaluator[Any]
+    ciphertext: Any
+    term: Term
+
+    def _with(self, ciphertext: Any, bound: float, scalars: int = 0, vectors: int = 0) -> "Hidden":
+        old = self.term
+        term = Term(bound, old.inputs, old.scalars + scalars, old.vectors + vectors)
+        return Hidden(self.evaluator, ciphertext, term)
+
+    def __add__(self, other: "Hidden | float") -> "Hidden":
+        if not isinstance(other, Hidden):
+            shifted = self.evaluator.shift(self.ciphertext, float(other))
+            return self._with(shifted, self.term.bound + abs(other))
+        a, b = self.term, other.term
+        term = Term(
+            a.bound + b.bound,
+            max(a.inputs, b.inputs),
+            max(a.scalars, b.scalars),
+            max(a.vectors, b.vectors),
+        )
+        return Hidden(self.evaluator, self.evaluator.add(self.ciphertext, other.ciphertext), term)
+
+    def __neg__(self) -> "Hidden":
+        return self._with(self.evaluator.negate(self.ciphertext), self.term.bound)
+
+    def __mul__(self, other: "Hidden | Array | float") -> "Hidden":
+        if isinstance(other, Hidden):
+            a, b = self.term, other.term
+            term = Term(
+                a.bound * b.bound, a.inputs + b.inputs, a.scalars + b.scalars, a.vectors + b.vectors
+            )
+            product = self.evaluator.multiply(self.ciphertext, other.ciphertext)
+            return Hidden(self.evaluator, product, term)
+        size = float(np.abs(other).max())
+        if not size < np.inf:
+            raise SchemeError("cannot multiply by NaN or infinity")
+        bound = self.term.bound * size
+        if isinstance(other, np.ndarray):
+            return self._with(self.evaluator.scale_rows(self.ciphertext, other), bound, vectors=1)
+        return self._with(self.evaluator.scale(self.ciphertext, float(other)), bound, scalars=1)
+
+
+def total(vectors: Iterable[Hidden]) -> Hidden:
+    return functools.reduce(operator.add, vectors)
+
+
+def weighted(vectors: Sequence[Hidden], weights: Array) -> Hidden:
+    return total(vector * weight for vector, weight in zip(vectors, weights, strict=True))
+
+
+class GuardedEvaluator:
+    """The coordinator's hold on a team's ciphertexts."""
+
+    def __init__(self, scheme: Scheme, workload: Workload, public: bytes) -> None:
+        with _parsing("evaluation key"):
+            self._evaluator = scheme.evaluator(workload, public)
+        self._workload = workload
+
+    def load(self, upload: bytes, rows: int, bound: float) -> Hidden:
+        """`bound` is what the protocol allows the sender to encrypt here."""
+        with _parsing("ciphertext"):
+            return Hidden(self._evaluator, self._evaluator.load(upload, rows), Term(bound))
+
+    def reply(self, vectors: Sequence[Hidden], *, summed: bool = False) -> bytes:
+        for vector in vectors:
+            if not any(term.covers(vector.term) for term in self._workload.terms):
+                raise SchemeError(f"{vector.term} could overflow a key made for {self._workload}")
+        # A declared bound, as the tracked one would tell the reader about the weights.
+        bound = max(
+            min(term.bound for term in self._workload.terms if term.covers(vector.term))
+            for vector in vectors
+        )
+        write = self._evaluator.reply_sums if summed else self._evaluator.reply
+        return write([vector.ciphertext for vector in vectors], bound)
