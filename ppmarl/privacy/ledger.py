@@ -1,0 +1,76 @@
+"""An agent's record of the privacy that it has spent."""
+
+from collections.abc import Callable, Mapping
+
+import msgspec
+from msgspec import Struct
+
+from ppmarl.errors import BudgetError, RunFolderError
+from ppmarl.privacy.accounting import Mechanism, spent
+
+FORMAT = 1
+
+
+class Allowance(Struct, frozen=True):
+    """A mechanism, what it protects from whom, and how often one unit of data may meet it."""
+
+    mechanism: Mechanism
+    limit: int
+    delta: float
+    protects: str
+    against: str
+    copies: int = 1
+    """How many parties apply it to the same unit, each on their own."""
+    rolling: bool = False
+    """Units retire after `limit` uses while new ones arrive, so the count may pass the limit."""
+    failure_delta: float = 0.0
+    """The part of δ set aside for events that the accountant does not model."""
+
+    def cost(self, uses: int) -> tuple[float, float]:
+        worst = min(uses, self.limit) * self.copies
+        epsilon, delta = spent(self.mechanism, worst, self.delta - self.failure_delta)
+        return epsilon, self.delta if delta else 0.0
+
+
+class _Record(Struct):
+    format: int
+    allowances: dict[str, Allowance]
+    uses: dict[str, int]
+
+
+class Ledger:
+    """`persist` must have the record on disk when it returns. A count never goes down."""
+
+    def __init__(
+        self,
+        allowances: Mapping[str, Allowance],
+        persist: Callable[[bytes], None] = lambda record: None,
+    ) -> None:
+        self.allowances = dict(allowances)
+        self.uses = dict.fromkeys(allowances, 0)
+        self._persist = persist
+
+    def can_afford(self, name: str) -> bool:
+        allowance = self.allowances[name]
+        return allowance.rolling or self.uses[name] < allowance.limit
+
+    def charge(self, name: str) -> Mechanism:
+        """Pay for one use, before anything that depends on it leaves the agent."""
+        if not self.can_afford(name):
+            raise BudgetError(f"the {name} budget is spent, after {self.uses[name]} uses")
+        self.uses[name] += 1
+        self.save()
+        return self.allowances[name].mechanism
+
+    def save(self) -> None:
+        record = _Record(FORMAT, self.allowances, self.uses)
+        self._persist(msgspec.json.format(msgspec.json.encode(record)))
+
+    def restore(self, data: bytes) -> None:
+        try:
+            record = msgspec.json.decode(data, type=_Record)
+        except msgspec.DecodeError as error:
+            raise RunFolderError(f"a ledger is damaged: {error}") from error
+        if (record.format, record.allowances) != (FORMAT, self.allowances):
+            raise RunFolderError("a ledger belongs to another run, or to a later ppmarl")
+        self.uses = record.uses
