@@ -1,0 +1,1 @@
+"""Networks, replay and global critics."""
