@@ -1,0 +1,1 @@
+"""Drivers carry messages between parties."""

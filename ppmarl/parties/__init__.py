@@ -1,0 +1,1 @@
+"""Agent, coordinator and world: state machines that take bytes in and give bytes out."""

@@ -1,0 +1,174 @@
+"""What an agent does under every algorithm: act, remember, and keep its own accounts."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import torch
+from msgspec.structs import astuple
+from torch import Tensor, nn
+
+from ppmarl.arrays import Array, State
+from ppmarl.errors import PeerError
+from ppmarl.learning.actor import Actor
+from ppmarl.learning.local import Batch, Behaviour, LocalCritic
+from ppmarl.learning.memory import EpisodeMemory, Memory, RowMemory, Rows
+from ppmarl.learning.networks import Architecture
+from ppmarl.learning.rewards import RewardScale
+from ppmarl.learning.trainable import Trainable
+from ppmarl.parties.messages import Act, Observe, Outcome
+from ppmarl.parties.party import COORDINATOR, WORLD, Party, Script, check_shapes
+from ppmarl.parties.session import Session, agent_address, q_bound, releases_anything
+from ppmarl.parties.wire import Frame
+from ppmarl.privacy.ledger import Ledger
+from ppmarl.privacy.noise import Sensitivity, add_noise
+
+_NETWORKS, _EXPLORATION, _ROWS = range(3)
+
+
+@dataclass(frozen=True)
+class Belongings:
+    """What an agent's owner gives it."""
+
+    architecture: Architecture
+    ledger: Ledger
+
+
+class Agent(Party, ABC):
+    def __init__(self, session: Session, index: int, belongings: Belongings) -> None:
+        self.session, self.config, self.index = session, session.config, index
+        self.spec = session.task.agents[index]
+        self.team = session.team_of(index)
+        self.teammates = [agent_address(other) for other in self.team if other != index]
+        super().__init__(agent_address(index), [WORLD, COORDINATOR, *self.teammates])
+        self.openers[WORLD, Observe] = self._play
+        self.architecture, self.ledger = belongings.architecture, belongings.ledger
+        self.sampling_secret = session.seed(_ROWS).to_bytes(8)
+        self.memory = self._make_memory()
+        self.reward_scale = RewardScale(self.config.discount, session.reward_bound)
+        if self.config.reward_range:
+            self.reward_scale.declare(*self.config.reward_range)
+        torch.default_generator.manual_seed(session.seed(_NETWORKS, self.network_identity()))
+        network = self.make_actor_network()
+        self.behaviour = Behaviour(
+            Actor(self.spec, network),
+            self._trainable(network, [self.spec.feature_width]),
+            self.config,
+            session.seed(_EXPLORATION, index),
+        )
+        self.critic_network: Trainable | None = None
+
+    def network_identity(self) -> int:
+        """Agents with the same identity start with the same weights."""
+        return self.index
+
+    def make_actor_network(self) -> nn.Module:
+        return self.architecture.actor(self.spec)
+
+    def make_critic(self, sharing_agents: int) -> LocalCritic:
+        widths = [self.spec.feature_width, self.spec.action.width]
+        self.critic_network = self._trainable(self.architecture.critic(self.spec), widths)
+        return LocalCritic(
+            self.critic_network, self.behaviour, self.config, q_bound(sharing_agents)
+        )
+
+    def _make_memory(self) -> Memory:
+        if sampling := self.session.sampling:
+            return EpisodeMemory(self.spec, sampling, lambda: self.ledger.uses["sgd"])
+        return RowMemory(self.spec, self.config.memory_rows, self.config.rows)
+
+    def _trainable(self, module: nn.Module, input_widths: list[int]) -> Trainable:
+        config = self.config
+        if (sampling := self.session.sampling) is None:
+            return Trainable(module, config.device)
+        from ppmarl.learning.dp_sgd import Clipping, PrivateTrainable
+
+        clipping = Clipping(
+            sampling.steps, config.clip_norm, self.multiplier_of_one_part(), config.sample_episodes
+        )
+        return PrivateTrainable(module, config.device, clipping, input_widths)
+
+    def multiplier_of_one_part(self) -> float:
+        """Under DP-SGD, every network of a team and its release see one sample: one mechanism."""
+        parts = 2 * len(self.team) + releases_anything(self.config)
+        return float(self.ledger.allowances["sgd"].mechanism.multiplier * np.sqrt(parts))
+
+    def _play(self, frame: Frame) -> Script[None]:
+        seen = cast(Observe, frame.message)
+        copies = (self.config.copies,)
+        wide = (*copies, self.spec.observation_width)
+        check_shapes(WORLD, [seen.observations, seen.present], [wide, copies])
+        outputs, mask = self.behaviour.look(seen.observations)
+        outputs = yield from self.consult(outputs)
+        action, env_action = self.behaviour.choose(outputs, mask, self.round_id)
+        self.send(WORLD, Act(env_action))
+        outcome = yield from self.expect(Outcome, WORLD)
+        check_shapes(WORLD, astuple(outcome), [copies, wide, copies, copies])
+        rows = Rows(
+            seen.observations, action, outcome.rewards,
+            outcome.observations, seen.present, outcome.continuing,
+        )  # fmt: skip
+        self.remember(rows, outcome.ended)
+
+    def consult(self, outputs: Tensor) -> Script[Tensor]:
+        """Acting needs no communication, except under FedQ."""
+        yield from ()
+        return outputs
+
+    def remember(self, rows: Rows, ended: Array) -> None:
+        """Under `dp reward`, the raw reward goes no further than this."""
+        if (allowance := self.ledger.allowances.get("reward")) and self.config.reward_range:
+            if not self.ledger.uses["reward"]:
+                self.ledger.charge("reward")
+            low, high = self.config.reward_range
+            sensitivity = Sensitivity(high - low, high - low, 1)
+            noised = add_noise(rows.reward.clip(low, high) - low, allowance.mechanism, sensitivity)
+            rows = rows._replace(reward=noised + low)
+        self.memory.add(rows, ended)
+
+    def run_round(self, round_id: int) -> Script[None]:
+        if round_id <= self.round_id:
+            raise PeerError(COORDINATOR, f"round {round_id} is repeated, after {self.round_id}")
+        first, self.round_id = self.round_id == 0, round_id
+        # DP-SGD's memory feeds no statistic: it scales by the declared bounds alone.
+        if isinstance(self.memory, RowMemory):
+            if first:
+                self._calibrate(self.memory.stored())
+            if self.session.rescale_due(round_id):
+                ballot = self.reward_scale.vote(self.memory.stored())
+                self.reward_scale.adopt((yield from self.add_up(ballot, bound=1.0)))
+        else:
+            self.ledger.charge("sgd")
+        with self.learning:
+            rows = self.memory.sample(self.sampling_secret, round_id)
+            batch = self.behaviour.batch(rows, self.reward_scale.apply(rows))
+        yield from self.train(batch)
+
+    def _calibrate(self, rows: Rows) -> None:
+        self.behaviour.actor.standardise(rows.observation[rows.present])
+        if self.config.reward_range is None:
+            self.reward_scale.centre_on(rows)
+
+    @abstractmethod
+    def add_up(self, values: Array, bound: float) -> Script[Array]:
+        """The sum of the team's vectors, each within ±`bound`."""
+
+    @abstractmethod
+    def train(self, batch: Batch) -> Script[None]: ...
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {
+            "actor": self.behaviour.state_dict(),
+            "critic": self.critic_network.state_dict() if self.critic_network else {},
+            "memory": self.memory.state_dict(),
+            "rewards": {"centre": self.reward_scale.centre, "spread": self.reward_scale.spread},
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.behaviour.load_state_dict(state["actor"])
+        if self.critic_network:
+            self.critic_network.load_state_dict(state["critic"])
+        self.memory.load_state_dict(state["memory"])
+        self.reward_scale = replace(self.reward_scale, **state["rewards"])

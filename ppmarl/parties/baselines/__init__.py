@@ -1,0 +1,1 @@
+"""The algorithms that PP-MARL is compared with, on the same parties and wire."""

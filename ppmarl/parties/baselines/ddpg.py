@@ -1,0 +1,25 @@
+"""DDPG: each agent learns from its own reward. It reveals nothing, as it sends nothing."""
+
+from ppmarl.arrays import Array
+from ppmarl.learning.local import Batch
+from ppmarl.parties.agent import Agent, Belongings
+from ppmarl.parties.party import Script
+from ppmarl.parties.session import Session
+
+
+class DdpgAgent(Agent):
+    def __init__(self, session: Session, index: int, belongings: Belongings) -> None:
+        super().__init__(session, index, belongings)
+        self.critic = self.make_critic(1)
+
+    def lead_round(self, round_id: int) -> Script[None]:
+        return self.run_round(round_id)
+
+    def add_up(self, values: Array, bound: float) -> Script[Array]:
+        yield from ()
+        return values
+
+    def train(self, batch: Batch) -> Script[None]:
+        yield from ()
+        with self.learning:
+            self.critic.learn_alone(batch, self.round_id)

@@ -1,0 +1,58 @@
+"""Federated averaging: DDPG agents of one shape, who average their weights every few rounds.
+
+Every agent learns the average. The coordinator learns each agent's weight changes under scheme
+`none`, and nothing under a scheme that encrypts.
+"""
+
+import torch
+
+from ppmarl.arrays import State
+from ppmarl.errors import ConfigError
+from ppmarl.learning.local import Batch, to_array
+from ppmarl.parties.agent import Belongings
+from ppmarl.parties.coordinator import Coordinator, Team
+from ppmarl.parties.keyed_agent import KeyedAgent
+from ppmarl.parties.party import Script
+from ppmarl.parties.session import LARGEST_MODEL_CHANGE, Session
+
+
+class FedAvgAgent(KeyedAgent):
+    def __init__(self, session: Session, index: int, belongings: Belongings) -> None:
+        super().__init__(session, index, belongings)
+        first = session.task.agents[self.team[0]]
+        if (first.observation, first.action) != (self.spec.observation, self.spec.action):
+            raise ConfigError(
+                f"fedavg needs teammates with the same spaces, and {self.spec.name}'s "
+                f"differ from {first.name}'s; use algo ppmarl"
+            )
+        self.critic = self.make_critic(1)
+        self._weights = [self.behaviour.trainable.weights, self.critic.trainable.weights]
+        self._average = torch.cat(self._weights)
+
+    def network_identity(self) -> int:
+        return self.team[0]
+
+    def train(self, batch: Batch) -> Script[None]:
+        with self.learning:
+            self.critic.learn_alone(batch, self.round_id)
+        if self.round_id % self.config.average_every == 0:
+            limit = LARGEST_MODEL_CHANGE
+            change = to_array(torch.cat(self._weights) - self._average).clip(-limit, limit)
+            changes = yield from self.add_up(change, limit)
+            self._average += self.behaviour.tensor(changes / len(self.team))
+            parts = self._average.split_with_sizes([len(weights) for weights in self._weights])
+            for weights, part in zip(self._weights, parts, strict=True):
+                weights.copy_(part)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"average": to_array(self._average)}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._average = self.behaviour.tensor(state["average"])
+
+
+class FedAvgCoordinator(Coordinator):
+    def serve(self, team: Team) -> Script[None]:
+        if self.round_id % self.config.average_every == 0:
+            yield from self.add_up(team, LARGEST_MODEL_CHANGE)

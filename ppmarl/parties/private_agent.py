@@ -1,0 +1,124 @@
+"""PP-MARL's agent: its side of an exchange, and of a release."""
+
+import math
+
+import numpy as np
+import torch
+
+from ppmarl.arrays import Array
+from ppmarl.errors import PeerError
+from ppmarl.learning.critics.base import ERROR_CLIP
+from ppmarl.learning.critics.relu import BLINDING_BITS
+from ppmarl.learning.local import Batch, to_array
+from ppmarl.parties.agent import Belongings
+from ppmarl.parties.keyed_agent import KeyedAgent
+from ppmarl.parties.messages import Factors, Release, Reply, SignQuery, Signs, Sums, Upload
+from ppmarl.parties.party import COORDINATOR, Script
+from ppmarl.parties.session import Session
+from ppmarl.privacy.accounting import Mechanism
+from ppmarl.privacy.noise import Sensitivity, add_noise
+
+# A raw CKKS decryption can give its key away, so even without DP a release is blurred and rounded.
+_LEAST_RELEASE_NOISE = 4e-6
+_RELEASE_GRID = 2.0**-18
+_COPIES_OF_A_MEAN = 64  # Reply noise is sized for one row, and averages out over the copies.
+
+
+class PrivateAgent(KeyedAgent):
+    def __init__(self, session: Session, index: int, belongings: Belongings) -> None:
+        super().__init__(session, index, belongings)
+        self.critic = self.make_critic(len(self.team))
+        self.global_critic = session.critic(len(self.team))
+
+    def train(self, batch: Batch) -> Script[None]:
+        with self.learning:
+            q, q_next = self.critic.values(batch)
+        arrays = [to_array(tensor) for tensor in (q, q_next, batch.reward[:, 0])]
+        if self.config.dp == "sgd":  # Stopping on a NaN would show that its episode was drawn.
+            arrays = [np.nan_to_num(array) for array in arrays]
+        own_q, vectors = arrays[0], self.global_critic.uploads(*arrays)
+        willing = self.session.release_due(self.round_id) and (
+            "release" not in self.ledger.allowances or self.ledger.can_afford("release")
+        )
+        self.send(COORDINATOR, Upload([self.key.encrypt(vector) for vector in vectors], willing))
+        for _ in range(self.global_critic.sign_rounds):
+            yield from self._answer_signs()
+        reply = yield from self.expect(Reply, COORDINATOR)
+        error, slopes = self._read(reply)
+        if reply.releasing:
+            if not willing:
+                raise PeerError(
+                    COORDINATOR, f"it asks for a release that {self.name} did not offer"
+                )
+            yield from self._release((error / ERROR_CLIP).clip(-1, 1), own_q)
+        with self.learning:
+            share = self.behaviour.tensor(error[:, None] / len(self.team))
+            slopes_by_row = torch.broadcast_to(self.behaviour.tensor(slopes.T), q.shape)
+            self.critic.learn(batch, q, share, slopes_by_row, self.round_id)
+
+    def _answer_signs(self) -> Script[None]:
+        query = yield from self.expect(SignQuery, COORDINATOR)
+        signs = []
+        if query.vectors:
+            bound = self.global_critic.shape.q_bound * 2**BLINDING_BITS
+            blinded = self.decrypt(query.ciphertext, (query.vectors, self.session.rows), bound)
+            signs = [self.key.encrypt(row) for row in np.where(blinded > 0, 1.0, -1.0)]
+        self.send(COORDINATOR, Signs(signs))
+
+    def _read(self, reply: Reply) -> tuple[Array, Array]:
+        """The team's TD error, [rows], and this agent's slopes, [q_size, rows or 1]."""
+        critic, size = self.global_critic, self.config.q_size
+        shape = (1 + size * critic.hidden_slopes, self.session.rows)
+        vectors = self.decrypt(reply.ciphertext, shape, critic.terms()[0].bound)
+        if critic.hidden_slopes:
+            return vectors[0], vectors[1:]
+        if len(reply.plain_slopes) != size or not np.isfinite(reply.plain_slopes).all():
+            raise PeerError(COORDINATOR, f"it needs {size} finite slopes: {reply.plain_slopes}")
+        return vectors[0], np.array(reply.plain_slopes)[:, None]
+
+    def _release(self, error: Array, q: Array) -> Script[None]:
+        """Every member pays. The first adds the noise, and alone speaks in the clear."""
+        mechanism = self._pay_for_release()
+        critic, rows = self.global_critic, self.session.rows
+        bounds = critic.statistic_bounds()
+        means = np.empty(0)
+        if critic.hidden_slopes:
+            factors = critic.factors(self.member, error, q)
+            self.send(COORDINATOR, Factors([self.key.encrypt(factor) for factor in factors]))
+            if self.member == 0:
+                sums = yield from self.expect(Sums, COORDINATOR)
+                totals = self.decrypt(sums.ciphertext, (len(bounds), 1), rows * bounds.max())
+                means = totals[:, 0] / (rows * bounds)
+        elif len(bounds):
+            # A weight's gradient needs only its own agent's q; the sum just brings them together.
+            own = np.zeros((len(self.team), self.config.q_size))
+            own[self.member] = np.mean(critic.factors(self.member, error, q), axis=1)
+            copies = np.tile(own.ravel(), _COPIES_OF_A_MEAN)
+            added = yield from self.add_up(copies, bound=1.0)
+            means = added.reshape(_COPIES_OF_A_MEAN, -1).mean(axis=0)
+        if self.member == 0:
+            values = np.append(means, np.mean(error**2))
+            self.send(COORDINATOR, Release(self._blur(values, mechanism)))
+
+    def _pay_for_release(self) -> Mechanism | None:
+        if self.config.dp == "sgd":  # The round's own charge covers it.
+            return Mechanism("gaussian", self.multiplier_of_one_part())
+        return self.ledger.charge("release") if "release" in self.ledger.allowances else None
+
+    def _blur(self, values: Array, mechanism: Mechanism | None) -> Array:
+        """`values` is gradient statistics, each a mean within ±1, then the loss, within [0, 1]."""
+        if self.session.repeatable:
+            return values
+        statistics, rows = len(values) - 1, self.session.rows
+        # Replacing a row can flip a statistic's sign. Taking an episode out only zeroes its rows.
+        swing, unit = (1, sampling.steps) if (sampling := self.session.sampling) else (2, 1)
+        sensitivity = Sensitivity(
+            l1=(swing * statistics + 1) * unit / rows,
+            l2=math.sqrt(swing**2 * statistics + 1) * unit / rows,
+            entries=len(values),
+        )
+        if mechanism:
+            values = add_noise(values, mechanism, sensitivity)
+        floor = Mechanism("gaussian", _LEAST_RELEASE_NOISE)
+        blurred = add_noise(values, floor, Sensitivity(1, 1, len(values)))
+        return np.rint(blurred / _RELEASE_GRID) * _RELEASE_GRID

@@ -1,0 +1,98 @@
+"""What all parties agree on before a run: public facts only, and nothing about anyone's data."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ppmarl.config import Config
+from ppmarl.envs.batch import TaskSpec
+from ppmarl.envs.teams import Teams
+from ppmarl.learning.critics import GlobalCritic, Shape, make_critic
+from ppmarl.learning.memory import EpisodeSampling
+from ppmarl.privacy.ledger import Allowance
+from ppmarl.schemes.base import Scheme, Term, Workload
+
+LARGEST_MODEL_CHANGE = 4.0
+"""Federated averaging cuts each weight's change between two averages to this."""
+_TEAM_VALUE_BOUND = 8.0
+_LEAST_Q_BOUND = 2.0
+_REWARD_BOUND = 8.0
+_RESCALE_EVERY = 25
+
+
+def agent_address(index: int) -> str:
+    """Agents' own names can be anything, so parties and folders go by position."""
+    return f"agent_{index}"
+
+
+@dataclass(frozen=True)
+class Session:
+    config: Config
+    task: TaskSpec
+    teams: Teams
+    scheme: Scheme
+    allowances: dict[str, Allowance]
+    sampling: EpisodeSampling | None = None
+
+    @cached_property
+    def addresses(self) -> list[str]:
+        return [agent_address(index) for index in range(len(self.task.agents))]
+
+    @property
+    def rows(self) -> int:
+        return self.sampling.capacity * self.sampling.steps if self.sampling else self.config.rows
+
+    @property
+    def warm_up_steps(self) -> int:
+        """Of random play in each copy: enough for a first sample, and at least an episode."""
+        config, episode = self.config, self.config.episode_steps or 1
+        if self.sampling:
+            return math.ceil(config.memory_episodes / config.copies) * episode
+        return max(math.ceil(config.rows / config.copies), episode)
+
+    @property
+    def repeatable(self) -> bool:
+        """With nothing to protect, the seed may choose the rows too."""
+        return not self.scheme.security_bits and self.config.dp == "none"
+
+    @cached_property
+    def reward_bound(self) -> float:
+        """Noised rewards get room for their tails, since cutting those would bias them."""
+        if (allowance := self.allowances.get("reward")) is None:
+            return _REWARD_BOUND
+        tails = 10 * (1 - self.config.discount) * 8 * allowance.mechanism.multiplier
+        return _REWARD_BOUND + math.ceil(tails)
+
+    def team_of(self, agent: int) -> tuple[int, ...]:
+        return next(team for team in self.teams if agent in team)
+
+    def critic(self, agents: int) -> GlobalCritic:
+        config = self.config
+        shape = Shape(agents, config.q_size, q_bound(agents), self.reward_bound, config.discount)
+        return make_critic(config.critic, shape, rank=config.rank, hidden=config.critic_hidden)
+
+    def workload(self, agents: int) -> Workload:
+        if self.config.algo == "ppmarl":
+            return self.critic(agents).workload(self.rows)
+        return Workload(LARGEST_MODEL_CHANGE, (Term(agents * LARGEST_MODEL_CHANGE),), self.rows)
+
+    def rescale_due(self, round_id: int) -> bool:
+        return self.config.reward_range is None and round_id % _RESCALE_EVERY == 1
+
+    def release_due(self, round_id: int) -> bool:
+        return releases_anything(self.config) and round_id % self.config.release_every == 0
+
+    def seed(self, *purpose: int) -> int:
+        """For networks and exploration; never for keys, masks or noise."""
+        sequence = np.random.SeedSequence(self.config.seed, spawn_key=purpose)
+        return int(sequence.generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+def q_bound(agents: int) -> float:
+    return max(_TEAM_VALUE_BOUND / agents, _LEAST_Q_BOUND)
+
+
+def releases_anything(config: Config) -> bool:
+    return config.critic != "sum" or config.release_loss
