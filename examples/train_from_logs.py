@@ -1,0 +1,27 @@
+"""Each drone logs its own flights; the team then trains on the logs, with no simulator."""
+
+import tempfile
+
+import ppmarl
+
+env = ppmarl.envs.drone.parallel_env()  # Stands in for the field.
+recorders = {
+    agent: ppmarl.Recorder(agent, env.observation_space(agent), env.action_space(agent))
+    for agent in env.possible_agents
+}
+step_id = 0
+for episode in range(4000):
+    seen, _ = env.reset(seed=episode)
+    while env.agents:
+        actions = {agent: recorders[agent].act(seen[agent]) for agent in env.agents}
+        following, rewards, terminated, truncated, _ = env.step(actions)
+        for agent, action in actions.items():
+            outcome = (rewards[agent], following[agent], terminated[agent], truncated[agent])
+            recorders[agent].record(step_id, seen[agent], action, *outcome)
+        seen, step_id = following, step_id + 1
+
+with tempfile.TemporaryDirectory() as folder:
+    for recorder in recorders.values():
+        recorder.save(folder)
+    run = ppmarl.train("logs", env_args={"folder": folder}, updates=300)
+print("Score:", ppmarl.evaluate(run.path, env="drone")["score"])

@@ -1,0 +1,48 @@
+"""Privacy-preserving federated multi-agent reinforcement learning.
+
+Public names load on first use, so that `import ppmarl` does not wait for torch.
+"""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from ppmarl.errors import PpmarlError
+
+if TYPE_CHECKING:
+    from ppmarl import envs, schemes
+    from ppmarl.runs.evaluation import evaluate
+    from ppmarl.runs.export import export
+    from ppmarl.runs.policy import Policy, load_policy
+    from ppmarl.runs.recorder import Recorder
+    from ppmarl.runs.training import Run, train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Policy",
+    "PpmarlError",
+    "Recorder",
+    "Run",
+    "envs",
+    "evaluate",
+    "export",
+    "load_policy",
+    "schemes",
+    "train",
+]
+_HOMES = {
+    "Policy": "ppmarl.runs.policy:Policy",
+    "Recorder": "ppmarl.runs.recorder:Recorder",
+    "Run": "ppmarl.runs.training:Run",
+    "envs": "ppmarl.envs:",
+    "evaluate": "ppmarl.runs.evaluation:evaluate",
+    "export": "ppmarl.runs.export:export",
+    "load_policy": "ppmarl.runs.policy:load_policy",
+    "schemes": "ppmarl.schemes:",
+    "train": "ppmarl.runs.training:train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ppmarl' has no attribute {name!r}")
+    return pkgutil.resolve_name(_HOMES[name])

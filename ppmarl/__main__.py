@@ -1,0 +1,3 @@
+from ppmarl.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Measuring what a run really reveals and costs."""

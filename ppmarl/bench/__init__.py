@@ -1,0 +1,29 @@
+"""Timings. Each comparison is made in one run, on one thread, in CPU time."""
+
+import pkgutil
+from collections.abc import Iterator, Sequence
+
+from ppmarl.bench.timing import Figure
+from ppmarl.errors import ConfigError
+
+BENCHMARKS = {
+    "exchange": "ppmarl.bench.exchanges:against_high_level_api",
+    "critics": "ppmarl.bench.exchanges:critics_in_training",
+    "agents": "ppmarl.bench.exchanges:cost_per_agent",
+    "paillier": "ppmarl.bench.exchanges:paillier_packing",
+    "drone": "ppmarl.bench.training:drone_steps",
+    "collection": "ppmarl.bench.training:mpe_collection",
+    "dp-sgd": "ppmarl.bench.training:dp_sgd_step",
+}
+
+
+def run_benchmarks(names: Sequence[str]) -> Iterator[tuple[str, Figure]]:
+    """All of them, if none is named."""
+    for name in set(names) - BENCHMARKS.keys():
+        raise ConfigError(f"unknown benchmark {name!r}; choose from {', '.join(BENCHMARKS)}")
+    from ppmarl.runs.training import own_torch_state
+
+    with own_torch_state(threads=1):
+        for name in names or BENCHMARKS:
+            for figure in pkgutil.resolve_name(BENCHMARKS[name])():
+                yield name, figure

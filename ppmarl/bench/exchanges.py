@@ -1,0 +1,155 @@
+"""What encryption costs: by library, by critic, by number of agents and by packing."""
+
+import functools
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from ppmarl.arrays import Array
+from ppmarl.bench.high_level import QUADRATIC_TUNINGS, SUM_TUNINGS, HighLevel
+from ppmarl.bench.timing import Figure, median_ms
+from ppmarl.bench.training import warm_driver
+from ppmarl.errors import SchemeError
+from ppmarl.learning.critics import CRITICS, Shape, make_critic
+from ppmarl.parties.session import q_bound
+from ppmarl.schemes import Scheme, load_scheme
+from ppmarl.schemes.guarded import GuardedEvaluator, GuardedKey, Hidden
+
+_ROWS, _PER, _DISCOUNT = 2048, 1024, 0.9
+_TOLERANCE = 5e-3
+
+
+class Exchange:
+    """Every party's encryption, evaluation, serialisation and decryption, on made-up values."""
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        critic: str,
+        agents: int = 3,
+        rows: int = _ROWS,
+        rank: int | None = None,
+    ) -> None:
+        self.critic = make_critic(
+            critic, Shape(agents, 1, q_bound(agents), 8, _DISCOUNT), rank=rank
+        )
+        self.rows, self.bytes, rng = rows, 0, np.random.default_rng(0)
+        self.weights = self.critic.initial_weights(rng)
+        if "form" in self.weights:
+            self.weights["form"] += 0.05
+        self.values = rng.uniform(-1, 1, (3, agents, rows))
+        workload = self.critic.workload(rows)
+        public, [secret] = scheme.generate(workload, 1)
+        self._key = GuardedKey(scheme, workload, public, secret)
+        self._evaluator = GuardedEvaluator(scheme, workload, public)
+
+    def _upload(self, values: Array, bound: float) -> Hidden:
+        data = self._key.encrypt(values)
+        self.bytes += len(data)
+        return self._evaluator.load(data, self.rows, bound)
+
+    def __call__(self) -> Array:
+        critic = self.critic
+        uploads = [
+            list(
+                map(
+                    self._upload,
+                    critic.uploads(q[:, None], ahead[:, None], paid),
+                    critic.upload_bounds(),
+                )
+            )
+            for q, ahead, paid in zip(*self.values, strict=True)
+        ]
+        try:
+            next(critic.evaluate(self.weights, uploads, _no_signs))
+        except StopIteration as stop:
+            result = stop.value
+        shared = b"" if result.slopes else self._evaluator.reply([result.error])
+        for agent in range(len(uploads)):
+            reply = shared or self._evaluator.reply([result.error, result.slopes[agent]])
+            self.bytes += len(reply)
+            read = self._key.decrypt(
+                reply, (1 if shared else 2, self.rows), critic.terms()[0].bound
+            )
+        error: Array = read[0]
+        return error
+
+
+def _no_signs(units: list[Hidden]) -> Generator[None, None, list[Hidden]]:
+    raise SchemeError("an interactive critic needs the real parties")
+
+
+def against_high_level_api() -> Iterator[Figure]:
+    for critic, tunings in (("sum", SUM_TUNINGS), ("quadratic", QUADRATIC_TUNINGS)):
+        ours = Exchange(load_scheme("ckks"), critic)
+        sides: dict[str, Exchange | HighLevel] = {"ppmarl": ours}
+        runs, errors = {"ppmarl": ours.__call__}, {}
+        for name, tuning in tunings.items():
+            sides[name] = rival = HighLevel(tuning)
+            q, ahead, paid = Exchange(load_scheme("none"), critic, rows=rival.rows).values
+            runs[name] = (
+                functools.partial(rival.add, q - _DISCOUNT * ahead - paid / 3)
+                if critic == "sum"
+                else functools.partial(rival.quadratic, ours.weights, _DISCOUNT, q, ahead, paid)
+            )
+        for name, side in sides.items():
+            errors[name] = np.abs(
+                runs[name]() - Exchange(load_scheme("none"), critic, rows=side.rows)()
+            ).max()
+            if not errors[name] < _TOLERANCE:
+                raise SchemeError(
+                    f"{critic} on {name} errs by {errors[name]:g}, so its time is void"
+                )
+        sizes = {name: side.bytes * _PER / side.rows / 1e3 for name, side in sides.items()}
+        times = {name: ms * _PER / sides[name].rows for name, ms in median_ms(runs, 21).items()}
+        for name in sides:
+            label = f"{critic}, {name if name == 'ppmarl' else f'high-level API, {name}'}"
+            yield Figure(label, times[name], "ms per 1,024 rows")
+            yield Figure(label, sizes[name], "KB per 1,024 rows")
+            yield Figure(label, float(errors[name]), "largest error")
+            if name != "ppmarl":
+                yield Figure(label, times[name] / times["ppmarl"], "times ppmarl's time")
+
+
+def critics_in_training() -> Iterator[Figure]:
+    """Through the real parties, so framing, sign rounds and a release in ten are all counted."""
+    drivers = {critic: warm_driver("drone", critic=critic) for critic in CRITICS}
+    for driver in drivers.values():
+        driver.exchange(10)  # Loads the noise library.
+        driver.meter.reset()
+    for round_id in range(11, 31):
+        for driver in drivers.values():
+            driver.exchange(round_id)
+    share = _PER / _ROWS / 20
+    times = {name: x.meter.exchange_seconds * 1e3 * share for name, x in drivers.items()}
+    for name, driver in drivers.items():
+        yield Figure(name, times[name], "ms per 1,024 rows")
+        yield Figure(
+            name, driver.meter.traffic["training"].total() * share / 1e3, "KB per 1,024 rows"
+        )
+    yield Figure("relu", times["relu"] / times["quadratic"], "times quadratic's time")
+
+
+def cost_per_agent() -> Iterator[Figure]:
+    for critic, rank in (("sum", None), ("linear", None), ("quadratic", 2)):
+        label = f"{critic} of rank {rank}" if rank else critic
+        times = median_ms(
+            {n: Exchange(load_scheme("ckks"), critic, n, rank=rank) for n in (3, 30)}, 7
+        )
+        for agents, ms in times.items():
+            yield Figure(f"{label}, {agents} agents", ms / agents, "ms an agent, for 2,048 rows")
+        yield Figure(
+            f"{label}, 30 agents", times[30] / times[3] / 10, "times the cost an agent with 3"
+        )
+
+
+def paillier_packing() -> Iterator[Figure]:
+    try:
+        schemes = {x: load_scheme("paillier", {"packed": x}) for x in (True, False)}
+    except SchemeError as error:
+        yield Figure("not run", None, str(error))
+        return
+    times = median_ms({x: Exchange(scheme, "sum", rows=128) for x, scheme in schemes.items()}, 1)
+    yield Figure("sum, packed", times[True], "ms per 128 rows")
+    yield Figure("sum, one row a ciphertext", times[False], "ms per 128 rows")
+    yield Figure("sum, one row a ciphertext", times[False] / times[True], "times the packed time")

@@ -1,0 +1,93 @@
+"""What the rest of training costs: simulating, collecting and DP-SGD."""
+
+import functools
+import pkgutil
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from ppmarl.bench.timing import Figure, median_ms
+from ppmarl.drivers.local import LocalDriver
+from ppmarl.envs.drone import DroneBatch, DroneRules
+from ppmarl.errors import TaskError
+from ppmarl.learning.networks import mlp
+from ppmarl.learning.trainable import Trainable
+from ppmarl.privacy.ledger import Ledger
+from ppmarl.runs.planning import make_plan
+
+_SPREAD = "mpe2.simple_spread_v4:parallel_env"
+
+
+def warm_driver(env: str, **settings: Any) -> LocalDriver:
+    plan = make_plan(env, settings)
+    session, config = plan.session, plan.session.config
+    ledgers = [Ledger(session.allowances) for _ in session.addresses]
+    batch = plan.task.batch(config.copies, 0) if plan.task.batch else None
+    driver = LocalDriver(session, plan.architecture, ledgers, batch)
+    driver.set_up()
+    driver.collect(session.warm_up_steps)
+    return driver
+
+
+def drone_steps() -> Iterator[Figure]:
+    for copies in (1024, 10_240):
+        batch = DroneBatch(DroneRules(), copies, seed=0)
+        actions = list(np.random.default_rng(0).uniform(-1, 1, (3, copies, 2)).astype(np.float32))
+
+        def episode(batch: DroneBatch = batch, actions: Any = actions) -> None:
+            for _ in range(10):
+                batch.step(actions)
+
+        [ms] = median_ms({"": episode}, 15).values()
+        yield Figure(f"3 drones, {copies:,} copies", copies * 10 / ms * 1e3, "steps a second")
+
+
+def mpe_collection() -> Iterator[Figure]:
+    """Collecting includes the actors, the messages and the memories; the bare loop has none."""
+    try:
+        driver = warm_driver(_SPREAD)
+    except TaskError as error:
+        yield Figure("not run", None, str(error))
+        return
+    env = pkgutil.resolve_name(_SPREAD)()
+    episodes, steps = driver.agents[0].config.copies, 25
+
+    def bare() -> None:
+        for episode in range(episodes):
+            env.reset(seed=episode)
+            while env.agents:
+                env.step(dict.fromkeys(env.agents, episode % 5))
+
+    driver.exchange(1)
+    times = median_ms({"bare": bare, "collecting": functools.partial(driver.collect, steps)}, 5)
+    for name, ms in times.items():
+        yield Figure(f"simple_spread, {name}", episodes * steps / ms * 1e3, "steps a second")
+    yield Figure(
+        "simple_spread, collecting", 100 * times["bare"] / times["collecting"], "% of bare"
+    )
+
+
+def dp_sgd_step() -> Iterator[Figure]:
+    from ppmarl.learning.dp_sgd import Clipping, PrivateTrainable
+
+    def step(network: Trainable, rows: torch.Tensor) -> None:
+        network.step(network.forward(rows).square(), 1e-4)
+
+    for episodes in (205, 2050):
+        rows = torch.randn(10 * episodes, 14)
+        networks = {
+            "plain": Trainable(mlp(14, (64, 64), 1), "cpu"),
+            "DP-SGD": PrivateTrainable(
+                mlp(14, (64, 64), 1), "cpu", Clipping(10, 0.1, 2, episodes), [14]
+            ),
+        }
+        times = median_ms(
+            {name: functools.partial(step, x, rows) for name, x in networks.items()}, 31
+        )
+        for name, ms in times.items():
+            yield Figure(f"{name} step, {len(rows):,} rows", ms, "ms")
+        yield Figure(
+            f"DP-SGD step, {len(rows):,} rows", times["DP-SGD"] / times["plain"], "times plain"
+        )

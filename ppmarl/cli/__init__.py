@@ -1,0 +1,34 @@
+"""The `ppmarl` command. Each command imports what it needs when it runs, so help is quick."""
+
+import os
+import sys
+
+import typer
+
+from ppmarl.cli import audit, bench, runs, schemes
+from ppmarl.errors import PpmarlError
+
+app = typer.Typer(
+    help="Privacy-preserving federated multi-agent reinforcement learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(runs.train)
+app.command()(runs.evaluate)
+app.command()(runs.export)
+app.command()(audit.canaries)
+app.command()(bench.bench)
+app.add_typer(schemes.app, name="schemes")
+
+
+def main() -> None:
+    # NumPy's matrices here are tiny, and idle BLAS threads spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.path.append("")  # Finds a `module:factory` in the working folder, and shadows nothing.
+    try:
+        app()
+    except (PpmarlError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,62 @@
+"""Actors as ONNX files, to run without ppmarl or torch."""
+
+import importlib.util
+import logging
+import warnings
+from pathlib import Path
+
+import msgspec
+import torch
+
+from ppmarl.errors import ConfigError, RunFolderError
+from ppmarl.parties.session import agent_address
+from ppmarl.runs.folder import RunFolder
+from ppmarl.runs.policy import ModuleSource, load_policy
+from ppmarl.storage import write_atomically
+
+
+def export(
+    path: str | Path, *, out: str | Path | None = None, actor_module: ModuleSource = None
+) -> dict[str, Path]:
+    """Write `out/agent_N.onnx` for each agent, by default under `path/onnx`.
+
+    Each maps `observation`, float32 [batch, width], to `action` as the environment takes it.
+    The model's `agent` metadata gives the agent's name and the layout of its observation.
+    """
+    manifest = RunFolder(path).read_manifest()
+    if manifest.config.algo == "fedq":
+        raise ConfigError(
+            "a FedQ agent needs its teammates' values to act, so it has no actor to export"
+        )
+    if importlib.util.find_spec("onnxscript") is None:
+        raise ConfigError("export needs its extra: pip install '.[onnx]'")
+    policy = load_policy(path, actor_module=actor_module)
+    folder = Path(out) if out else Path(path) / "onnx"
+    files = {name: folder / f"{agent_address(n)}.onnx" for n, name in enumerate(policy.actors)}
+    if taken := [file for file in files.values() if file.exists()]:
+        raise RunFolderError(f"{taken[0]} exists; remove it, or choose another --out")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists every absent add-on.
+    models = {}
+    for name, actor in policy.actors.items():
+        try:
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                program = torch.onnx.export(
+                    actor,
+                    (torch.ones(2, actor.spec.observation_width),),
+                    input_names=["observation"],
+                    output_names=["action"],
+                    dynamic_shapes=({0: "batch"},),
+                    dynamo=True,
+                    verbose=False,
+                )
+        except torch.onnx.OnnxExporterError as error:
+            raise ConfigError(f"{name}'s actor cannot be exported: {error.__cause__!r}") from error
+        assert program is not None
+        for node in program.model.graph:
+            node.metadata_props.clear()  # Stack traces, with this machine's paths.
+        program.model.metadata_props["agent"] = msgspec.json.encode(actor.spec).decode()
+        models[name] = program.model_proto.SerializeToString()
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, model in models.items():
+        write_atomically(files[name], model)
+    return files

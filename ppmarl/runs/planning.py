@@ -1,0 +1,169 @@
+"""From what a user asks for to a checked plan, before anything is written or trained."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from msgspec.structs import replace
+
+from ppmarl.config import Config, check_keys, make_config, read_settings
+from ppmarl.envs.tasks import EnvSource, Task, name_of, open_task
+from ppmarl.envs.teams import PROBE_COPIES, Teams, named_teams, probe_teams
+from ppmarl.errors import ConfigError, SchemeError
+from ppmarl.learning.critics import supported_critics
+from ppmarl.learning.networks import Architecture
+from ppmarl.parties.budget import episode_sampling, plan_allowances
+from ppmarl.parties.session import Session
+from ppmarl.runs import presets
+from ppmarl.runs.folder import Manifest
+from ppmarl.schemes.base import Scheme
+from ppmarl.schemes.registry import declared, load_scheme
+
+_MAY_CHANGE_ON_RESUME = {
+    "updates",
+    "device",
+    "threads",
+    "checkpoint_every",
+    "eval_episodes",
+    "tensorboard",
+}
+_MODULE_KEYS = ("actor_module", "critic_module")
+_PROBE_SEED = 2**40 + 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task
+    manifest: Manifest
+    session: Session
+    architecture: Architecture
+
+
+def make_plan(
+    env: EnvSource,
+    settings: Mapping[str, Any],
+    config_file: str | Path | None = None,
+    resumed: Manifest | None = None,
+) -> Plan:
+    given = _merge(read_settings(Path(config_file)) if config_file else {}, settings)
+    factories = {key: given.get(key) for key in _MODULE_KEYS}
+    given |= {key: name_of(factory) for key, factory in factories.items() if callable(factory)}
+    scheme = None
+    if not isinstance(given.get("scheme", ""), str | int | float | list | dict):
+        scheme = declared(given["scheme"])
+        given["scheme"] = scheme.name
+    arguments = make_config({"env_args": given.get("env_args", {})}).env_args
+    task = open_task(env, resumed.config.env_args | arguments if resumed else arguments)
+    config = _continued(resumed, task, given) if resumed else presets.resolve(task, given)
+    scheme = scheme or load_scheme(config.scheme, config.scheme_args)
+    _check_scheme_suits(scheme, config)
+    _check_device(config.device)
+    architecture = Architecture(
+        config.hidden,
+        config.q_size,
+        *(module_factory(key, getattr(config, key), factories[key]) for key in _MODULE_KEYS),
+    )
+    if resumed:
+        manifest = replace(resumed, config=config)
+    else:
+        teams = _teams(task, config)
+        allowances = plan_allowances(config, teams, finite_data=task.logs is not None)
+        manifest = Manifest(config, task.spec, teams, allowances)
+    sgd = manifest.allowances.get("sgd")
+    sampling = episode_sampling(config, sgd) if sgd else None
+    session = Session(config, task.spec, manifest.teams, scheme, manifest.allowances, sampling)
+    return Plan(task, manifest, session, architecture)
+
+
+def _merge(from_file: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    check_keys(settings)
+    merged = dict(from_file)
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and isinstance(merged.get(key), dict):
+            merged[key] = {**merged[key], **value}
+        elif value is not None:
+            merged[key] = value
+    return merged
+
+
+def _continued(resumed: Manifest, task: Task, given: dict[str, Any]) -> Config:
+    stored = resumed.config
+    config = make_config({**msgspec.to_builtins(stored), **given, "env_args": task.arguments})
+    for key in Config.__struct_fields__:
+        if key not in _MAY_CHANGE_ON_RESUME and getattr(config, key) != getattr(stored, key):
+            raise ConfigError(
+                f"cannot resume with {key} = {getattr(config, key)!r}: "
+                f"the run was made with {getattr(stored, key)!r}"
+            )
+    if task.spec.agents != resumed.task.agents:
+        raise ConfigError(
+            f"cannot resume on {task.spec.name}: its agents or spaces differ from the run's"
+        )
+    if task.spec.name != resumed.task.name:
+        raise ConfigError(
+            f"cannot resume on {task.spec.name}: the run's task is {resumed.task.name}"
+        )
+    if task.spec.logged_steps != resumed.task.logged_steps:
+        raise ConfigError("cannot resume: the logs have changed since the run read them")
+    if resumed.checkpoint and config.updates < resumed.checkpoint.update:
+        raise ConfigError(
+            f"cannot resume with updates = {config.updates}: "
+            f"that is the total, and the run has done {resumed.checkpoint.update}"
+        )
+    return config
+
+
+def module_factory(key: str, stored_name: str | None, given: Any) -> Callable[..., Any] | None:
+    """Code is imported only when the caller names it, never because a run folder does."""
+    if given is None:
+        if stored_name:
+            raise ConfigError(
+                f"this run uses {key} = {stored_name!r}; pass {key} again to allow it"
+            )
+        return None
+    try:
+        factory: Callable[..., Any] = given if callable(given) else pkgutil.resolve_name(given)
+    except Exception as error:
+        raise ConfigError(f"cannot import {key} {given!r}: {error!r}") from error
+    return factory
+
+
+def _check_scheme_suits(scheme: Scheme, config: Config) -> None:
+    if config.critic not in (possible := supported_critics(scheme)):
+        raise SchemeError(
+            f"scheme {scheme.name} cannot run the {config.critic} critic; "
+            f"use --critic {' or '.join(possible)}, or --scheme ckks"
+        )
+    if scheme.quorum > 1:
+        raise SchemeError(
+            f"scheme {scheme.name} needs {scheme.quorum} holders to decrypt, and training "
+            "has no joint decryption; use --scheme ckks"
+        )
+    if config.dp == "sgd" and not scheme.security_bits:
+        raise ConfigError(
+            f"dp sgd with scheme {scheme.name} would guarantee nothing, "
+            "as the coordinator would read raw q-values; use --scheme ckks"
+        )
+
+
+def _check_device(device: str) -> None:
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise ConfigError(f"cannot use device {device!r}: {cause}") from error
+
+
+def _teams(task: Task, config: Config) -> Teams:
+    if config.teams:
+        return named_teams(task.spec.names, config.teams)
+    everyone = tuple(range(len(task.spec.agents)))
+    if task.batch is None or task.drone_rules or len(everyone) == 1:
+        return (everyone,)
+    with closing(task.batch(PROBE_COPIES, _PROBE_SEED)) as batch:
+        return probe_teams(task.spec, batch)
