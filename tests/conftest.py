@@ -1,0 +1,81 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import ppmarl
+from ppmarl.drivers.local import LocalDriver
+from ppmarl.privacy.ledger import Ledger
+from ppmarl.runs.planning import make_plan
+
+ROOT = Path(__file__).parent.parent
+TINY = {"rows": 64, "copies": 16, "memory_rows": 400, "hidden": (8,), "eval_episodes": 4}
+OPEN = {"scheme": "none", "dp": "none"}
+
+torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def make_driver(env="drone", *, warm=True, **given):
+    """Parties that have their keys and some experience, and a list of all they will send."""
+    plan = make_plan(env, TINY | given)
+    session = plan.session
+    ledgers = [Ledger(session.allowances) for _ in session.addresses]
+    driver = LocalDriver(
+        session, plan.architecture, ledgers, plan.task.batch(session.config.copies, 0)
+    )
+    driver.seen = []
+    driver.tap = driver.seen.append
+    driver.set_up()
+    if warm:
+        driver.collect(max(10, -(-session.config.rows // session.config.copies)))
+    return driver
+
+
+@pytest.fixture
+def train(tmp_path):
+    """A tiny run, in a new folder unless one is given."""
+
+    def run(env="drone", **given):
+        out = given.pop("out", None) or tmp_path / os.urandom(4).hex()
+        return ppmarl.train(env, out=out, **(TINY | {"updates": 2} | given))
+
+    return run
+
+
+def environment(*paths):
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "tests", *paths)))}
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process, and gives (exit code, stdout, stderr)."""
+    from ppmarl.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ppmarl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def python(*arguments, paths=(), **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, env=environment(*paths), capture_output=True, text=True, **options
+    )
+
+
+def tiny_flags(**given):
+    return [f"--set={key}={json.dumps(value)}" for key, value in (TINY | given).items()]

@@ -1,0 +1,272 @@
+"""Run folders, resuming, exporting, and training from logs."""
+
+import json
+import os
+import signal
+import threading
+
+import numpy as np
+import onnxruntime
+import pytest
+import toy_envs
+from conftest import OPEN, ROOT, TINY, make_driver, python
+from safetensors.numpy import load_file
+
+import ppmarl
+from ppmarl.errors import ConfigError, RunFolderError, TaskError
+from ppmarl.runs.folder import RunFolder
+
+SPREAD = "mpe2.simple_spread_v4:parallel_env"
+
+
+def stored_arrays(path):
+    return {
+        f"{file.relative_to(path)}:{name}": array.tobytes()
+        for file in path.glob("*/*.safetensors")
+        for name, array in load_file(file).items()
+    }
+
+
+def test_the_default_run_learns_under_encryption(tmp_path):
+    printed = python(ROOT / "examples/train_drones.py", cwd=tmp_path, check=True).stdout
+    [summary] = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/summary.json"))
+    assert summary["score"] >= 0.85 * summary["oracle"]
+    assert [x["kind"] for x in summary["privacy"]] == ["computational"]
+    assert "Targets covered: 3" in printed
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("drone", {}),
+        ("drone", {"critic": "relu", "release_every": 2}),
+        ("drone", {"algo": "fedavg"}),
+        ("drone", {"algo": "facmac"}),
+        ("drone", {"actor_module": "toy_envs:dropout_actor"}),
+        ("toy_envs:Leavers", {"algo": "maddpg"}),
+        ("toy_envs:Toy", {"algo": "fedq"}),
+        (SPREAD, {"copies": 2, "steps_per_update": 7, "teams": [[f"agent_{n}" for n in range(3)]]}),
+    ],
+)
+def test_resuming_equals_one_run_bit_for_bit(train, env, settings):
+    whole = train(env, updates=6, **OPEN, **settings)
+    first = train(env, updates=3, **OPEN, **settings)
+    second = train(env, updates=6, out=first.path, resume=True, **OPEN, **settings)
+    assert stored_arrays(second.path) == stored_arrays(whole.path)
+    assert second.summary["score"] == whole.summary["score"]
+    curves = [(run.path / "world/metrics.csv").read_text().splitlines() for run in (second, whole)]
+    assert [row.split(",")[2:5] for row in curves[0]] == [row.split(",")[2:5] for row in curves[1]]
+
+
+def test_another_seed_gives_another_run(train):
+    assert stored_arrays(train(seed=0, **OPEN).path) != stored_arrays(train(seed=1, **OPEN).path)
+
+
+KILL_AT_EACH_WRITE = """
+import itertools, json, os, signal, sys
+import ppmarl
+train, settings = ppmarl.train, json.loads(sys.argv[1])
+for doomed in itertools.count():
+    if not (child := os.fork()):
+        calls = itertools.count()
+        os.fsync = lambda fd: next(calls) == doomed and os.kill(os.getpid(), signal.SIGKILL)
+        train("toy_envs:Toy", out=str(doomed), **settings)
+        os._exit(0)
+    if not os.waitpid(child, 0)[1]:
+        break
+"""
+
+
+def test_a_kill_before_or_after_any_rename_leaves_a_run_that_resumes(tmp_path, train):
+    settings = TINY | OPEN | {"updates": 2, "checkpoint_every": 1, "teams": [["a", "b"]]}
+    python("-c", KILL_AT_EACH_WRITE, json.dumps(settings), cwd=tmp_path, check=True)
+    *killed, finished = sorted(tmp_path.iterdir(), key=lambda path: int(path.name))
+    assert len(killed) > 40
+    for path in killed:
+        train("toy_envs:Toy", out=path, resume=True, **settings)
+        assert stored_arrays(path) == stored_arrays(finished), path
+
+
+def test_ctrl_c_saves(train, tmp_path):
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("signals reach only the main thread")
+
+    def interrupt(progress):
+        if progress.update == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt, match="at update 3"):
+        train(updates=9, out=tmp_path, progress=interrupt)
+    assert RunFolder(tmp_path).read_manifest().checkpoint.update == 3
+    assert ppmarl.train("drone", out=tmp_path, resume=True).summary["updates"] == 9
+
+
+def test_nothing_is_overwritten(train, tmp_path):
+    run = train()
+    before = stored_arrays(run.path)
+    with pytest.raises(RunFolderError, match="already holds a run"):
+        train(out=run.path)
+    for change in (
+        {"critic": "linear"},
+        {"epsilon": 9},
+        {"env_args": {"drones": 2}},
+        {"updates": 1},
+    ):
+        with pytest.raises(ConfigError, match=f"cannot resume with {next(iter(change))}"):
+            train(out=run.path, resume=True, **change)
+    with (
+        RunFolder(run.path).claimed(resume=True),
+        pytest.raises(RunFolderError, match="another process"),
+    ):
+        train(out=run.path, resume=True)
+    assert stored_arrays(run.path) == before
+    assert (run.path / "summary.json").exists()
+    with pytest.raises(RunFolderError, match="not empty"):
+        train(out=tmp_path, resume=True)
+
+
+def test_damaged_and_later_folders_are_named(train):
+    path = train().path
+    (path / "agent_1/policy.safetensors").write_bytes(b"")
+    with pytest.raises(RunFolderError, match=r"agent_1.policy"):
+        ppmarl.load_policy(path)
+    (path / "agent_2/ledger.json").unlink()
+    with pytest.raises(RunFolderError, match="what agent_2 has spent is unknown"):
+        train(out=path, resume=True)
+    (path / "run.json").write_text('{"format": 2}')
+    with pytest.raises(RunFolderError, match="has format 2"):
+        ppmarl.load_policy(path)
+
+
+def test_a_folder_holds_no_key_and_the_coordinators_part_only_its_weights(train, monkeypatch):
+    from ppmarl.schemes.ckks import CKKS
+
+    made, generate = [], CKKS.generate
+    monkeypatch.setattr(CKKS, "generate", lambda *x: made.append(generate(*x)) or made[-1])
+    path = train(critic="quadratic", release_every=1).path
+    everything = b"".join(file.read_bytes() for file in path.rglob("*") if file.is_file())
+    assert made[0].secrets[0][-64:] not in everything
+    assert made[0].public[-64:] not in everything
+    assert set(load_file(path / "coordinator/checkpoint-2.safetensors")) == {
+        "weights/0/linear",
+        "weights/0/form",
+    }
+
+
+def test_evaluate_repeats_the_summary_and_needs_an_outside_task_named_again(train):
+    run = train(eval_episodes=50, env_args={"targets": 2})
+    assert ppmarl.evaluate(run.path)["score"] == run.summary["score"]
+    with pytest.raises(TaskError, match="spaces in this task differ"):
+        ppmarl.evaluate(run.path, env_args={"targets": 3})
+    toy = train("toy_envs:Clock")
+    with pytest.raises(ConfigError, match="--env"):
+        ppmarl.evaluate(toy.path)
+    result = ppmarl.evaluate(toy.path, env="toy_envs:Clock", episodes=31)
+    assert (result["score"], result["episodes"]) == (1, 31)
+
+
+def test_the_fast_evaluation_agrees_with_playing_the_pettingzoo_face(train):
+    from ppmarl.runs.evaluation import _EVALUATION_STREAM
+
+    run, env = train(env_args={"targets": 40}), ppmarl.envs.drone.parallel_env(targets=40)
+    policy, (seen, _), score = ppmarl.load_policy(run.path), env.reset(seed=_EVALUATION_STREAM), 0
+    while env.agents:
+        seen, _, _, _, infos = env.step(policy(seen))
+        score += infos["drone_0"]["covered"]
+    assert ppmarl.evaluate(run.path, episodes=1)["score"] == score > 0
+
+
+def test_tensorboard_gets_the_curve(train):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = train("toy_envs:Clock", tensorboard=True)
+    events = EventAccumulator(str(run.path / "world/tensorboard")).Reload()
+    assert [(x.step, x.value) for x in events.Scalars("score")] == [(1, 1), (2, 1)]
+
+
+@pytest.mark.parametrize("env", [toy_envs.Mixed, toy_envs.Masked])
+def test_exported_actors_act_the_same_under_onnxruntime(train, env):
+    run = train(env)
+    files = ppmarl.export(run.path)
+    for agent in make_driver(env).agents:
+        seen, name = agent.memory.stored().observation, agent.spec.name
+        session = onnxruntime.InferenceSession(files[name])
+        for rows in (seen, seen[:1]):
+            [actions] = session.run(["action"], {"observation": rows.astype(np.float32)})
+            np.testing.assert_allclose(
+                actions, run.policy.act({name: rows})[name], rtol=1e-5, atol=1e-5
+            )
+        assert json.loads(session.get_modelmeta().custom_metadata_map["agent"])["name"] == name
+    with pytest.raises(RunFolderError, match="exists"):
+        ppmarl.export(run.path)
+
+
+def write_logs(folder, steps=300, policy=None):
+    """One recorder writes its steps backwards, so only the ids can align them."""
+    env, rows = toy_envs.Favour(), {"a": [], "b": []}
+    recorders = {
+        x: ppmarl.Recorder(
+            x, env.observation_space(x), env.action_space(x), seed=n, policy=policy, exploration=0
+        )
+        for n, x in enumerate(rows)
+    }
+    env.agents = []
+    for step in range(steps):
+        if not env.agents:
+            seen, _ = env.reset(seed=step)
+        actions = {x: recorders[x].act(seen[x]) for x in rows}
+        following, rewards, terminated, truncated, _ = env.step(actions)
+        for x, own in rows.items():
+            own.append(
+                (
+                    10 * step,
+                    seen[x],
+                    actions[x],
+                    rewards[x],
+                    following[x],
+                    terminated[x],
+                    truncated[x],
+                )
+            )
+        seen = following
+    for agent, own in (("a", rows["a"]), ("b", rows["b"][::-1])):
+        for row in own:
+            recorders[agent].record(*row)
+        recorders[agent].save(folder)
+    return recorders, rows
+
+
+def test_logs_are_aligned_by_step_id_and_teach_the_favour(tmp_path):
+    write_logs(tmp_path / "logs")
+    run = ppmarl.train(
+        "logs",
+        env_args={"folder": tmp_path / "logs"},
+        updates=40,
+        discount=0.5,
+        out=tmp_path / "run",
+    )
+    assert run.summary["score"] is None
+    assert ppmarl.evaluate(run.path, env=toy_envs.Favour)["agent_scores"]["b"] == 9
+    _, rows = write_logs(tmp_path / "more", steps=9, policy=ppmarl.load_policy(run.path))
+    assert {row[2] for row in rows["a"]} == {1}
+
+
+def test_misaligned_logs_name_the_agent_and_step(tmp_path):
+    recorders, rows = write_logs(tmp_path, steps=6)
+
+    def train():
+        return ppmarl.train("logs", env_args={"folder": tmp_path}, updates=1, out=tmp_path / "run")
+
+    recorders["a"].record(77, *rows["a"][0][1:])
+    recorders["a"].save(tmp_path)
+    with pytest.raises(TaskError, match="b lacks step 77"):
+        train()
+    recorders["b"].record_absence(77)
+    recorders["b"].save(tmp_path)
+    assert train().summary["rows_per_update"] == 7
+    recorders["b"].record(*rows["b"][2])
+    recorders["b"].save(tmp_path)
+    with pytest.raises(TaskError, match="b has step 20 twice"):
+        ppmarl.train("logs", env_args={"folder": tmp_path}, out=tmp_path / "other")
+    with pytest.raises(TaskError, match=r"step 5 for a.*NaN"):
+        recorders["a"].record(5, [np.nan], 0, 0.0, [0.0])

@@ -1,0 +1,312 @@
+import json
+import mmap
+import shutil
+
+import numpy as np
+import pytest
+from conftest import ROOT, python, tiny_flags
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import msgpack
+from scipy import stats
+from tenseal import sealapi as seal
+
+from ppmarl.errors import SchemeError
+from ppmarl.schemes import (
+    Capability,
+    ConformanceError,
+    Keys,
+    Term,
+    Workload,
+    check_scheme,
+    load_scheme,
+)
+from ppmarl.schemes.ckks import CKKS
+from ppmarl.schemes.ckks.context import Packet
+from ppmarl.schemes.ckks.parameters import choose_parameters
+from ppmarl.schemes.guarded import GuardedEvaluator, GuardedKey, total
+from ppmarl.schemes.paillier import Packing, Paillier
+from ppmarl.schemes.plain import Plain
+
+SUMS = Workload(2.0, (Term(6.0),), 64)
+PRODUCTS = Workload(2.0, (Term(16.0, inputs=2, scalars=1),), 64)
+
+
+def roles(workload, scheme=None):
+    scheme = scheme or CKKS()
+    public, [secret] = scheme.generate(workload, 1)
+    return GuardedKey(scheme, workload, public, secret), GuardedEvaluator(scheme, workload, public)
+
+
+@pytest.mark.parametrize("scheme", [CKKS(), Plain(), Paillier(key_bits=2048)], ids=lambda x: x.name)
+def test_built_in_schemes_pass_the_kit(scheme):
+    report = check_scheme(scheme)
+    assert bool(report.skipped) == (scheme.name == "none")
+    assert {cost.operation for cost in report.costs} >= {"encrypt", "add", "decrypt"}
+
+
+class Adding(CKKS):
+    capabilities = frozenset({Capability.ADD})
+
+
+class NoEncryption(Plain):
+    security_bits = 128
+
+
+class KeyInEvaluator(Adding):
+    def generate(self, workload, holders):
+        self.keys = super().generate(workload, holders)
+        return self.keys
+
+    def evaluator(self, workload, public):
+        evaluator = super().evaluator(workload, public)
+        evaluator.spare = self.key_holder(workload, public, self.__dict__.pop("keys").secrets[0])
+        return evaluator
+
+
+class KeyInPublicBytes(Adding):
+    def generate(self, workload, holders):
+        public, secrets = super().generate(workload, holders)
+        return Keys(msgpack.encode([public, secrets[0][::-1]]), secrets)
+
+    def key_holder(self, workload, public, secret):
+        return super().key_holder(workload, public, msgpack.decode(public)[1][::-1])
+
+    def evaluator(self, workload, public):
+        return super().evaluator(workload, msgpack.decode(public)[0])
+
+
+class SilentOverflow(Adding):
+    def _context(self, workload):
+        return super()._context(Workload(1.0, (Term(2.0),), workload.rows))
+
+
+class SameKeyAlways(Adding):
+    def generate(self, workload, holders, made={}):  # noqa: B006
+        return made.setdefault(workload, super().generate(workload, holders))
+
+
+class Boastful(Adding):
+    precision = 1e-9
+
+
+class Patched(Plain):
+    capabilities = frozenset({Capability.ADD, Capability.SCALE})
+
+    def __init__(self, security_bits=0, **methods):
+        self.methods, self.security_bits = methods, security_bits
+
+    def evaluator(self, workload, public):
+        evaluator = super().evaluator(workload, public)
+        evaluator.__dict__.update(self.methods)
+        return evaluator
+
+
+class NoReplyNoise(CKKS):
+    def evaluator(self, workload, public):
+        evaluator = super().evaluator(workload, public)
+        evaluator._cleaned = lambda part, used, bound: part
+        return evaluator
+
+
+def leaking_add(a, b, kept=[]):  # noqa: B006
+    kept.append(mmap.mmap(-1, 100_000))  # Not malloc, which could reuse what other tests freed.
+    kept[-1].write(bytes(100_000))
+    return a + b
+
+
+BROKEN = [
+    (NoEncryption(), "randomised encryption", "no encryption"),
+    (KeyInEvaluator(), "no secret in the evaluator", "holds a secret key"),
+    (KeyInPublicBytes(), "no secret in the evaluator", "enough to decrypt"),
+    (SilentOverflow(), "overflow", "silent overflow"),
+    (SameKeyAlways(), "foreign keys", "another key decrypts"),
+    (Boastful(), "arithmetic", "times the declared precision"),
+    (NoReplyNoise(), "clean replies", "no fresh noise"),
+    (Patched(add=lambda a, b: np.add(a, b, out=a)), "operands unchanged", "first operand"),
+    (Patched(add=lambda a, b: (a + b)[:4096]), "lengths", "were due"),
+    (Patched(scale=lambda a, w: a / (1 / w)), "zeros and negatives", "ZeroDivisionError"),
+    (Patched(load=lambda x, rows: np.frombuffer(x, "<f4")), "serialisation", "empty upload"),
+    (Patched(add=leaking_add), "flat memory", "memory grows"),
+]
+
+
+@pytest.mark.parametrize(("scheme", "check", "words"), BROKEN, ids=[x[2] for x in BROKEN])
+def test_the_kit_names_each_fault(scheme, check, words):
+    with pytest.raises(ConformanceError, match=words) as failure:
+        check_scheme(scheme)
+    assert words in failure.value.faults[check]
+
+
+class TwoOfTwo(Adding):
+    """Each holder has half of the key's bytes: no threshold scheme, but shaped like one."""
+
+    quorum = 2
+
+    def generate(self, workload, holders):
+        public, [secret] = super().generate(workload, 1)
+        return Keys(public, [secret[:1000], secret[1000:]])
+
+    def key_holder(self, workload, public, secret):
+        raise NotImplementedError
+
+
+def test_training_refuses_a_quorum_and_a_critic_that_the_scheme_cannot_run(train):
+    with pytest.raises(SchemeError, match="needs 2 holders"):
+        train(scheme=TwoOfTwo())
+    with pytest.raises(SchemeError, match="use --critic sum or linear, or --scheme ckks"):
+        train(scheme="paillier", critic="relu")
+    with pytest.raises(SchemeError, match="not an instance"):
+        train(scheme=object())
+
+
+@pytest.mark.parametrize("critic", ["sum", "linear"])
+def test_training_with_paillier_passed_as_an_object(train, critic):
+    teams = [["a", "b"]]
+    run = train(
+        "toy_envs:Toy", scheme=Paillier(key_bits=2048), critic=critic, release_every=2, teams=teams
+    )
+    assert "112-bit" in run.summary["privacy"][0]["protects"]
+
+
+@given(st.lists(st.integers(-(2**19), 2**19 - 1), min_size=1, max_size=300))
+def test_packed_integers_come_back(integers):
+    packing = Packing(SUMS, 2048, packed=True)
+    assert packing.numbers.bits == 20
+    assert packing.unpack(packing.pack(integers))[: len(integers)] == integers
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 2.01, -1e30])
+def test_values_out_of_range_are_refused(bad):
+    with pytest.raises(SchemeError, match="cannot encrypt"):
+        roles(SUMS)[0].encrypt(np.array([0.0, bad]))
+
+
+def test_a_result_that_could_overflow_is_refused():
+    key, evaluator = roles(SUMS)
+    vector = evaluator.load(key.encrypt(np.full(64, 2.0)), 64, bound=2.0)
+    assert key.decrypt(evaluator.reply([total([vector] * 3)]), (1, 64), 6) == pytest.approx(
+        6, abs=1e-3
+    )
+    with pytest.raises(SchemeError, match="could overflow"):
+        evaluator.reply([total([vector] * 4)])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"ring": 2048, "primes": [30, 30]}, "insecure"),
+        ({"ring": 4096, "primes": [30, 30, 17]}, "too small for the bounds"),
+        ({"ring": 2048}, "no secure CKKS parameters"),
+        ({"ring": 1000}, "ring must be"),
+        ({"ring": 4096, "primes": [70]}, "bit sizes"),
+        ({"rings": 4096}, "failed to load"),
+    ],
+)
+def test_bad_parameters_are_refused_before_training(train, tmp_path, arguments, message):
+    with pytest.raises(SchemeError, match=message):
+        train(critic="quadratic", scheme_args=arguments)
+    assert not list(tmp_path.iterdir())
+
+
+@given(st.floats(1, 1e4), st.integers(1, 3), st.integers(0, 2), st.integers(0, 1))
+def test_chosen_parameters_keep_a_margin_below_the_standards_table(bound, inputs, scalars, vectors):
+    chosen = choose_parameters(Workload(1.0, (Term(bound, inputs, scalars, vectors),), 2048))
+    assert sum(chosen.primes) <= {2048: 54, 4096: 109, 8192: 218, 16384: 438}[chosen.ring] - 3
+
+
+def raw_slots(key, reply):
+    holder, [[data]] = key._holder, msgpack.decode(reply, type=Packet).groups
+    ciphertext = holder._context.load(seal.Ciphertext, data)
+    return ciphertext, np.array(holder._slots(ciphertext))
+
+
+def test_replies_are_rerandomised_noised_and_masked_where_unused():
+    key, evaluator = roles(PRODUCTS)
+    x = evaluator.load(key.encrypt(np.ones(1024)), 1024, bound=2.0)
+    (a, first), (b, second) = (raw_slots(key, evaluator.reply([x * (x * 0.5)])) for _ in range(2))
+    assert a[4096] != b[4096]  # The ciphertext's second polynomial.
+    assert np.std((first - second).real[:1024]) == pytest.approx(1e-4 * 2**0.5, rel=0.15)
+    assert min(first.imag.std(), first.real[1024:].std()) > 1
+
+
+def test_a_row_sum_shows_the_key_holder_nothing_of_the_rows():
+    key, evaluator = roles(PRODUCTS)
+    values = np.linspace(-1, 2, 64)
+    x = evaluator.load(key.encrypt(values), 64, bound=2.0)
+    reply = evaluator.reply([x * x], summed=True)
+    assert key.decrypt(reply, (1, 1), 1e3)[0, 0] == pytest.approx((values**2).sum(), abs=0.03)
+    plain = seal.Plaintext()
+    key._holder._decryptor.decrypt(raw_slots(key, reply)[0], plain)
+    residues = np.array([plain[n] for n in range(4096)]) / key._holder._context.data_primes[0]
+    assert stats.kstest(residues, "uniform").pvalue > 1e-6
+    assert raw_slots(key, reply)[1].real[:64].std() > 100
+
+
+def test_an_upload_of_the_wrong_level_or_scale_is_refused():
+    key, evaluator = roles(PRODUCTS)
+    reply = evaluator.reply([evaluator.load(key.encrypt(np.ones(64)), 64, bound=2.0)])
+    with pytest.raises(SchemeError, match="size or level"):
+        evaluator.load(reply, 64, bound=2.0)
+    context = key._holder._context
+    loud = context.save(key._holder._encryptor.encrypt_symmetric(context.encode(1.0, 2.0**40)))
+    with pytest.raises(SchemeError, match="wrong scale"):
+        evaluator.load(msgpack.encode(Packet(64, [[loud]])), 64, bound=2.0)
+
+
+def test_schemes_need_no_torch():
+    code = (
+        "import sys, ppmarl.schemes as s; s.load_scheme('ckks'); sys.exit('torch' in sys.modules)"
+    )
+    assert python("-c", code).returncode == 0
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    import sys
+
+    monkeypatch.delitem(sys.modules, "ppmarl.schemes.paillier")
+    monkeypatch.setitem(sys.modules, "heu", None)
+    with pytest.raises(SchemeError, match=r"pip install '\.\[paillier\]'"):
+        load_scheme("paillier")
+
+
+def test_the_example_plug_in_installs_passes_and_trains_beside_a_broken_one(
+    tmp_path, cli, monkeypatch
+):
+    source, site = (
+        shutil.copytree(ROOT / "examples/bfv_plugin", tmp_path / "source"),
+        tmp_path / "site",
+    )
+    python(
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+        "--target",
+        site,
+        source,
+        check=True,
+    )
+    broken = site / "broken-1.dist-info"
+    broken.mkdir()
+    (broken / "METADATA").write_text("Name: broken\nVersion: 1\n")
+    (broken / "entry_points.txt").write_text(
+        "[ppmarl.schemes]\nbroken = gone:Scheme\nckks = gone:Scheme\n"
+    )
+    monkeypatch.syspath_prepend(site)
+
+    listed = {x["name"]: x for x in json.loads(cli("schemes", "--json")[1])["schemes"]}
+    assert listed["bfv"]["critics"] == ["sum", "linear"]
+    assert listed["ckks"]["critics"] == ["sum", "linear", "quadratic", "relu"]
+    assert "No module named 'gone'" in listed["broken"]["error"]
+    code, _, errors = cli("train", "drone", "--scheme", "broken")
+    assert (code, "use --scheme ckks" in errors) == (2, True)
+    code, printed, errors = cli("schemes", "check", "bfv")
+    assert (code, "no secret in the evaluator" in printed) == (0, True), errors
+    flags = tiny_flags(updates=2, release_every=2)
+    _, printed, errors = cli(
+        "train", "drone", "--scheme", "bfv", "--critic", "linear", "--json", *flags
+    )
+    assert json.loads(printed)["bytes"]["training"]["Upload"] > 1e6
