@@ -35,6 +35,7 @@ QUADRATIC_TUNINGS = {
 class HighLevel:
     def __init__(self, tuning: Tuning) -> None:
         self.tuning, self.rows, self.bytes = tuning, tuning.ring // 2, 0
+        self._constants: dict[float, Any] = {}
         self._public = ts.context(
             ts.SCHEME_TYPE.CKKS, tuning.ring, -1, list(tuning.primes), n_threads=1
         )
@@ -76,10 +77,10 @@ class HighLevel:
             [self._upload(context, x) for x in xs] for xs in (q, q_next, rewards / agents)
         )
         pulls = [_weighted(now, row) for row in form]
-        inner = [pull + b for pull, b in zip(pulls, linear.tolist(), strict=True)]
+        inner = [pull + self._constant(b) for pull, b in zip(pulls, linear.tolist(), strict=True)]
         upper = -discount * (np.triu(form) + np.triu(form, 1))
         inner += [
-            _weighted(ahead[i:], upper[i, i:]) - discount * b for i, b in enumerate(linear.tolist())
+            _weighted(ahead[i:], upper[i, i:]) + self._constant(-discount * b) for i, b in enumerate(linear.tolist())
         ]
         error = _added([x * y for x, y in zip(now + ahead, inner, strict=True)])
         reward = _added(paid)
@@ -87,6 +88,13 @@ class HighLevel:
         for slope, pull in zip(inner, pulls, strict=False):
             self._reply(context, self._cleaned(slope + pull, factors=2), 1)
         return self._reply(context, self._cleaned(error, factors=3), agents)
+
+    def _constant(self, value: float) -> Any:
+        """Without rescaling, a plain number has the wrong scale to be added. Encrypt it, once."""
+        if not self.tuning.automatic and value not in self._constants:
+            scale = self._public.global_scale**2
+            self._constants[value] = ts.ckks_vector(self._public, [value] * self.rows, scale)
+        return self._constants.get(value, value)
 
     def _cleaned(self, vector: Any, factors: int) -> Any:
         bits = self.tuning.scale_bits * (1 if self.tuning.automatic else factors)

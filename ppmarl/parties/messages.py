@@ -29,8 +29,7 @@ class Upload(Message):
 
 
 class SignQuery(Message):
-    ciphertext: bytes
-    vectors: int
+    ciphertexts: list[bytes]
 
 
 class Signs(Message):

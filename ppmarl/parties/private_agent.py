@@ -58,11 +58,10 @@ class PrivateAgent(KeyedAgent):
 
     def _answer_signs(self) -> Script[None]:
         query = yield from self.expect(SignQuery, COORDINATOR)
-        signs = []
-        if query.vectors:
-            bound = self.global_critic.shape.q_bound * 2**BLINDING_BITS
-            blinded = self.decrypt(query.ciphertext, (query.vectors, self.session.rows), bound)
-            signs = [self.key.encrypt(row) for row in np.where(blinded > 0, 1.0, -1.0)]
+        bound, signs = self.global_critic.shape.q_bound * 2**BLINDING_BITS, []
+        for ciphertext in query.ciphertexts:
+            [blinded] = self.decrypt(ciphertext, (1, self.session.rows), bound)
+            signs.append(self.key.encrypt(np.where(blinded > 0, 1.0, -1.0)))
         self.send(COORDINATOR, Signs(signs))
 
     def _read(self, reply: Reply) -> tuple[Array, Array]:

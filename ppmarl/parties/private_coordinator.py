@@ -53,9 +53,8 @@ class PrivateCoordinator(Coordinator):
                 units[unit] * (flips[unit] * 2 ** (BLINDING_BITS * randomness.uniform(rows)))
                 for unit in hand
             ]
-            self.send(
-                member, SignQuery(team.evaluator.reply(blinded) if blinded else b"", len(hand))
-            )
+            # A reply each: in a shared one, a large unit's error would swamp a small one's sign.
+            self.send(member, SignQuery([team.evaluator.reply([unit]) for unit in blinded]))
         masks: dict[int, Hidden] = {}
         for member, hand in zip(members, hands, strict=True):
             answer = yield from self.expect(Signs, member)
