@@ -98,7 +98,7 @@ def one_exchange(env, settings):
         weights["linear"] = rng.uniform(0.5, 1.5, critic.shape.inputs)
         weights["linear"][-1] = 0  # An exact zero, which SEAL would refuse.
     if "form" in weights:
-        weights["form"] = (weights["form"] + weights["form"].T) / 20
+        weights["form"] = np.rint((weights["form"] + weights["form"].T) * 8) / 256
     coordinator.weights[0] = weights = critic.constrain(weights)
     logs = []
     for agent in driver.agents:

@@ -93,8 +93,14 @@ def test_signs_are_blinded_padded_with_decoys_and_dealt_at_random():
     driver.coordinator.weights[0]["layer0"][:] = [0, 0, 0, 1 / (8 / 3)]  # Every unit is 1, or γ.
     driver.exchange(1)
     queries = [frame.message for frame in frames(driver, "SignQuery")]
-    assert sorted(len(query.ciphertexts) for query in queries) == [3, 3, 4]  # Twice 4 units, and 2 decoys.
-    blinded = np.vstack([driver.agents[0].key.decrypt(x, (1, 2000), 2**20) for x in queries[0].ciphertexts])
+    assert sorted(len(query.ciphertexts) for query in queries) == [
+        3,
+        3,
+        4,
+    ]  # Twice 4 units, and 2 decoys.
+    blinded = np.vstack(
+        [driver.agents[0].key.decrypt(x, (1, 2000), 2**20) for x in queries[0].ciphertexts]
+    )
     assert abs(np.sign(blinded).mean()) < 0.06
     for unit in np.log2(np.abs(blinded)):
         assert stats.kstest((unit - unit.min()) / 16, "uniform").pvalue > 1e-6

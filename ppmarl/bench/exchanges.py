@@ -36,7 +36,7 @@ class Exchange:
         self.rows, self.bytes, rng = rows, 0, np.random.default_rng(0)
         self.weights = self.critic.initial_weights(rng)
         if "form" in self.weights:
-            self.weights["form"] += 0.05
+            self.weights["form"] += 1 / 32
         self.values = rng.uniform(-1, 1, (3, agents, rows))
         workload = self.critic.workload(rows)
         public, [secret] = scheme.generate(workload, 1)

@@ -80,7 +80,8 @@ class HighLevel:
         inner = [pull + self._constant(b) for pull, b in zip(pulls, linear.tolist(), strict=True)]
         upper = -discount * (np.triu(form) + np.triu(form, 1))
         inner += [
-            _weighted(ahead[i:], upper[i, i:]) + self._constant(-discount * b) for i, b in enumerate(linear.tolist())
+            _weighted(ahead[i:], upper[i, i:]) + self._constant(-discount * b)
+            for i, b in enumerate(linear.tolist())
         ]
         error = _added([x * y for x, y in zip(now + ahead, inner, strict=True)])
         reward = _added(paid)

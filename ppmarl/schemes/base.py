@@ -46,6 +46,8 @@ class Workload:
     terms: tuple[Term, ...]
     rows: int
     """The longest vector."""
+    weight_bits: int | None = None
+    """If set, each plain number that scales a ciphertext is a multiple of 2 ** -weight_bits."""
 
     @property
     def result_bound(self) -> float:

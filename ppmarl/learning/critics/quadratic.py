@@ -1,6 +1,8 @@
 """The paper's square-activation network, evaluated as the quadratic form that it equals."""
 
+import math
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,9 +19,10 @@ from ppmarl.learning.critics.base import (
     signed_total,
     within_unit_l1,
 )
-from ppmarl.schemes.base import Term
+from ppmarl.schemes.base import Term, Workload
 from ppmarl.schemes.guarded import Hidden, total, weighted
 
+_FORM_LEVELS = 16
 _CURVATURE = 0.5
 """The quadratic part's bound, as a multiple of the plain sum's."""
 
@@ -29,7 +32,25 @@ def _value_bound(shape: Shape) -> float:
 
 
 class QuadraticCritic(GlobalCritic):
-    """Q = b·q + qᵀAq with A symmetric: one ciphertext product an input."""
+    """Q = b·q + qᵀAq with A symmetric: one ciphertext product an input.
+
+    A is rounded to a coarse grid when it is applied, so that a product with it is exact at a small
+    scale. To keep the discount off A, agents send √γ q'.
+    """
+
+    def workload(self, rows: int) -> Workload:
+        return replace(super().workload(rows), weight_bits=self._form_bits)
+
+    @property
+    def _form_limit(self) -> float:
+        return _CURVATURE / (self.shape.inputs * self.shape.q_bound)
+
+    @property
+    def _form_bits(self) -> int:
+        return math.ceil(math.log2(_FORM_LEVELS / self._form_limit) - 1e-9)
+
+    def uploads(self, q: Array, q_next: Array, reward: Array) -> list[Array]:
+        return super().uploads(q, math.sqrt(self.shape.discount) * q_next, reward)
 
     def terms(self) -> tuple[Term, ...]:
         return (Term(self.error_bound(_value_bound(self.shape)), inputs=2, scalars=1),)
@@ -38,12 +59,13 @@ class QuadraticCritic(GlobalCritic):
         self, weights: Weights, uploads: Sequence[list[Hidden]], signs: SignOracle
     ) -> Generator[None, None, Evaluation]:
         yield from ()
-        inputs, linear, form = self.gather(uploads), weights["linear"], weights["form"]
-        q, q_next, factor = inputs.q, inputs.q_next, -self.shape.discount
+        inputs, linear, step = self.gather(uploads), weights["linear"], 2.0**-self._form_bits
+        form = np.trunc(weights["form"] / step) * step
+        q, q_next, factor = inputs.q, inputs.q_next, -math.sqrt(self.shape.discount)
         pulls = [weighted(q, row) for row in form]
         inner = [pull + b for pull, b in zip(pulls, linear, strict=True)]
         # The next value needs no slopes, so the upper triangle is enough.
-        upper = factor * (np.triu(form) + np.triu(form, 1))
+        upper = -np.triu(form) - np.triu(form, 1)
         inner_next = [weighted(q_next[i:], upper[i, i:]) + factor * b for i, b in enumerate(linear)]
         products = (x * y for x, y in zip(q + q_next, inner + inner_next, strict=True))
 
@@ -58,7 +80,7 @@ class QuadraticCritic(GlobalCritic):
         return super().initial_weights(rng) | {"form": np.zeros((self.shape.inputs,) * 2)}
 
     def constrain(self, weights: Weights) -> Weights:
-        limit = _CURVATURE / (self.shape.inputs * self.shape.q_bound)
+        limit = self._form_limit
         return super().constrain(weights) | {"form": weights["form"].clip(-limit, limit)}
 
     def statistic_bounds(self) -> Array:

@@ -1,9 +1,9 @@
 """What both CKKS roles share: SEAL's context, the layout of rows in slots, and serialisation."""
 
+import io
 import os
 import tempfile
 import weakref
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,25 +45,30 @@ class Context:
         self.capacity = self.slots * (2 if self.two_rows_a_slot else 1)
         # X^(ring/2) is +i and -i in alternate slots: an exact product, which costs no scale.
         self.turn_signs: Array = np.resize([1.0, -1.0], self.slots)
-        self._scratch = self._open_scratch()
+        self._path, self._file = self._open_scratch()
 
-    def _open_scratch(self) -> Path:
+    def _open_scratch(self) -> tuple[str, io.FileIO]:
         """The bindings save and load by path only. On Linux the bytes never touch a disk."""
         if hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create("ppmarl")
-            weakref.finalize(self, os.close, descriptor)
-            return Path(f"/proc/self/fd/{descriptor}")
-        self._private_folder = tempfile.TemporaryDirectory()
-        return Path(self._private_folder.name) / "scratch"
+            file = io.FileIO(os.memfd_create("ppmarl"), "r+")
+            path = f"/proc/self/fd/{file.fileno()}"
+        else:
+            self._private_folder = tempfile.TemporaryDirectory()
+            path = f"{self._private_folder.name}/scratch"
+            file = io.FileIO(path, "w+")
+        weakref.finalize(self, file.close)
+        return path, file
 
     def save(self, thing: Any) -> bytes:
-        thing.save(str(self._scratch))
-        return self._scratch.read_bytes()
+        thing.save(self._path)
+        self._file.seek(0)
+        return self._file.readall()
 
     def load(self, kind: Any, data: bytes) -> Any:
-        self._scratch.write_bytes(data)
+        self._file.seek(0)
+        self._file.truncate(self._file.write(data))
         thing = kind()
-        thing.load(self.seal, str(self._scratch))
+        thing.load(self.seal, self._path)
         return thing
 
     def load_group(self, group: list[bytes], count: int, level: list[int]) -> list[Any]:
@@ -83,7 +88,7 @@ class Context:
     def lay_out(self, values: Array) -> Array:
         """[rows] -> [ciphertexts, slots], with zeros after the last row."""
         padded = np.zeros((self.spans(len(values)), self.capacity))
-        padded.flat[: len(values)] = values
+        padded.ravel()[: len(values)] = values
         return padded.view(complex) if self.two_rows_a_slot else padded
 
     def encode(self, values: Any, scale: float, level: list[int] | None = None) -> Any:

@@ -40,6 +40,7 @@ class CkksEvaluator(Evaluator[Vector]):
         self._encryptor = seal.Encryptor(context.seal, context.load(seal.PublicKey, public_key))
         self._relin_keys = relin_keys and context.load(seal.RelinKeys, relin_keys)
         self._quarter_turn = context.encode(1j * context.turn_signs, 1.0)
+        self._zero = _result(self._encryptor.encrypt_zero, context.first_level)
         self._format_version = public_key[:5]
 
     def load(self, upload: bytes, rows: int) -> Vector:
@@ -60,19 +61,23 @@ class CkksEvaluator(Evaluator[Vector]):
 
     def scale(self, a: Vector, weight: float) -> Vector:
         scale = self._context.parameters.scalar_scale
-        # SEAL refuses a product with zero, so use the smallest weight that it can encode.
-        plain = self._context.encode(math.copysign(max(abs(weight), 1 / scale), weight), scale)
-        return Vector([_result(self._seal.multiply_plain, part, plain) for part in a.parts], a.rows)
+        plain = self._context.encode(weight, scale)
+        return Vector([self._product(part, plain) for part in a.parts], a.rows)
 
     def scale_rows(self, a: Vector, weights: Array) -> Vector:
-        scale = self._context.parameters.vector_scale
-        parts = []
-        for part, slots in zip(a.parts, self._context.lay_out(weights), strict=True):
-            plain = self._context.encode(slots, scale)
-            if plain.is_zero():
-                plain = self._context.encode(1 / scale, scale)
-            parts.append(_result(self._seal.multiply_plain, part, plain))
-        return Vector(parts, a.rows)
+        context = self._context
+        plains = (
+            context.encode(x, context.parameters.vector_scale) for x in context.lay_out(weights)
+        )
+        return Vector(list(map(self._product, a.parts, plains)), a.rows)
+
+    def _product(self, part: Any, plain: Any) -> Any:
+        if not plain.is_zero():
+            return _result(self._seal.multiply_plain, part, plain)
+        # SEAL refuses a product with zero. Negating copies the stored zero.
+        zero = _result(self._seal.negate, self._zero)
+        zero.scale = part.scale * plain.scale
+        return zero
 
     def shift(self, a: Vector, constant: float) -> Vector:
         # Slots past the last row stay zero, or they would count in a row sum.
@@ -138,7 +143,7 @@ class CkksEvaluator(Evaluator[Vector]):
         )
 
     def _raised(self, vector: Vector, scale: float) -> list[Any]:
-        """Lift first, as relinearising with so small a special prime adds noise near 2^45."""
+        """Lift first: relinearising adds noise that only the highest scale can bear."""
         if scale not in vector.raised:
             lifted = [self._lifted(part, scale) for part in vector.parts]
             vector.raised[scale] = [

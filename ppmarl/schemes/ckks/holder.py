@@ -51,4 +51,6 @@ class CkksHolder(KeyHolder):
     def _slots(self, ciphertext: Any) -> Any:
         plain = seal.Plaintext()
         self._decryptor.decrypt(ciphertext, plain)
-        return self._context.encoder.decode_complex(plain)
+        return np.fromiter(
+            self._context.encoder.decode_complex(plain), complex, self._context.slots
+        )

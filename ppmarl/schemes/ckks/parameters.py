@@ -15,11 +15,11 @@ from ppmarl.schemes.base import Capability, Term, Workload
 
 _RINGS = (2048, 4096, 8192, 16384)
 _SECURITY_MARGIN = 3  # Bits left unused below the limit in SEAL's 128-bit table.
-_LARGEST_PRIME = 60
+_LARGEST_PRIME, _LARGE_SPECIAL_PRIME = 60, 46
 _LEAST_PRECISION, _WANTED_PRECISION, _MOST_PRECISION = 14, 16, 24
 # Bits of each factor's scale that its own error takes: encryption noise, then rounding.
 _INPUT_NOISE, _VECTOR_NOISE, _SCALAR_NOISE = 8, 4, 1
-_RESCALING_NOISE = 10
+_RESCALING_NOISE, _RELINEARISING_NOISE = 10, 14
 RESULT_MARGIN = 3.0
 """Modulus per unit of a result: two signs, and a real and an imaginary part."""
 
@@ -30,6 +30,7 @@ class Parameters:
     primes: tuple[int, ...]
     """Bit sizes. Replies keep the first; the last of several serves only to relinearise."""
     precision_bits: int
+    scalar_bits: int
 
     @property
     def input_scale(self) -> float:
@@ -41,7 +42,7 @@ class Parameters:
 
     @property
     def scalar_scale(self) -> float:
-        return 2.0 ** (self.precision_bits + _SCALAR_NOISE)
+        return 2.0**self.scalar_bits
 
 
 def choose_parameters(
@@ -72,12 +73,16 @@ def _headroom(workload: Workload, term: Term, ring: int) -> int:
     return math.ceil(math.log2(max(term.bound, 1) * spans * RESULT_MARGIN))
 
 
+def _scalar_bits(workload: Workload, precision: int) -> int:
+    return workload.weight_bits or precision + _SCALAR_NOISE
+
+
 def _bits_needed(workload: Workload, ring: int, precision: int) -> int:
     return max(
         _headroom(workload, term, ring)
         + term.inputs * (precision + _INPUT_NOISE)
         + term.vectors * (precision + _VECTOR_NOISE)
-        + term.scalars * (precision + _SCALAR_NOISE)
+        + term.scalars * _scalar_bits(workload, precision)
         for term in (*workload.terms, Term(workload.input_bound))
     )
 
@@ -98,6 +103,9 @@ def _smallest_chain(workload: Workload, ring: int) -> list[int] | None:
     wanted = _bits_needed(workload, ring, _WANTED_PRECISION)
     if Capability.MULTIPLY not in workload.needs and least <= min(room, _LARGEST_PRIME):
         return [min(_whole_bytes(wanted), room)]
+    # One prime halves the cost of everything, but needs a large special prime beside it.
+    if least <= _LARGEST_PRIME <= room - _LARGE_SPECIAL_PRIME:
+        return [_LARGEST_PRIME, _LARGE_SPECIAL_PRIME]
     special = ring.bit_length() + 3
     bits = min(wanted, room - special)
     count = max(math.ceil(bits / _LARGEST_PRIME), 2)
@@ -126,10 +134,12 @@ def _checked(workload: Workload, ring: int, primes: Sequence[int]) -> Parameters
     least = _bits_needed(workload, ring, _LEAST_PRECISION)
     if sum(data) < least:
         raise SchemeError(f"{too_small}: results need {least} bits, and they give {sum(data)}")
-    if Capability.MULTIPLY in workload.needs and (len(data) < 2 or sum(data) - max(data) < 24):
-        raise SchemeError(f"{too_small}: products need two primes of 24 bits or more, and a third")
+    spare = sum(primes) - max(data) - _reply_bits(workload, ring) + _RESCALING_NOISE
+    if Capability.MULTIPLY in workload.needs and spare < _RELINEARISING_NOISE:
+        missing = _RELINEARISING_NOISE - spare
+        raise SchemeError(f"{too_small}: products need {missing} more bits beside the largest")
     if len(data) > 1 and data[0] < _reply_bits(workload, ring):
         raise SchemeError(f"{too_small}: the first needs {_reply_bits(workload, ring)} bits")
     precisions = range(_LEAST_PRECISION, _MOST_PRECISION + 1)
     best = max(p for p in precisions if _bits_needed(workload, ring, p) <= sum(data))
-    return Parameters(ring, tuple(primes), best)
+    return Parameters(ring, tuple(primes), best, _scalar_bits(workload, best))
