@@ -28,7 +28,7 @@ _LARGEST_FILE = 1 << 20
 
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     algo: Algorithm = "ppmarl"
-    updates: Count = 1000
+    updates: Count = 600
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
 
     env_args: dict[str, Any] = {}
@@ -59,16 +59,16 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     local_steps: Small = 8
     actor_every: Small = 4
     copies: Annotated[int, Meta(ge=1, le=1 << 16)] = 32
-    steps_per_update: Small = 4
+    steps_per_update: Small = 3
     memory_rows: Count = 50_000
     hidden: Annotated[tuple[Small, ...], Meta(max_length=16)] = (64, 64)
     discount: Annotated[float, Meta(ge=0, lt=1)] = 0.9
     actor_lr: Positive = 3e-3
     critic_lr: Positive = 5e-3
-    decay_updates: Count = 1000
+    decay_updates: Count = 600
     target_rate: Share = 0.2
     exploration: Amount = 0.3
-    exploration_updates: Count = 150
+    exploration_updates: Count = 100
     action_penalty: Amount = 1e-3
     imitation: Amount = 0.0
     average_every: Count = 2
@@ -113,6 +113,10 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             raise ConfigError("dp sgd is accounted for Gaussian noise only; leave mechanism out")
         if self.local_steps != 1:
             raise ConfigError("dp sgd accounts for one step a sample, so local_steps must be 1")
+
+    @property
+    def releases_anything(self) -> bool:
+        return self.critic != "sum" or self.release_loss
 
     @property
     def end_to_end(self) -> bool:

@@ -9,8 +9,6 @@ import torch
 from hypothesis import settings
 
 import ppmarl
-from ppmarl.drivers.local import LocalDriver
-from ppmarl.privacy.ledger import Ledger
 from ppmarl.runs.planning import make_plan
 
 ROOT = Path(__file__).parent.parent
@@ -25,11 +23,7 @@ settings.load_profile("seeded")
 def make_driver(env="drone", *, warm=True, **given):
     """Parties that have their keys and some experience, and a list of all they will send."""
     plan = make_plan(env, TINY | given)
-    session = plan.session
-    ledgers = [Ledger(session.allowances) for _ in session.addresses]
-    driver = LocalDriver(
-        session, plan.architecture, ledgers, plan.task.batch(session.config.copies, 0)
-    )
+    session, driver = plan.session, plan.trial_driver()
     driver.seen = []
     driver.tap = driver.seen.append
     driver.set_up()

@@ -150,7 +150,7 @@ def test_without_encryption_nothing_is_claimed(train):
     assert "Nothing is encrypted" in summary["not_covered"][0]
 
 
-def test_rewards_are_noised_once_when_stored_and_the_copies_share_the_budget():
+def test_rewards_are_noised_once_when_stored_by_one_member_a_row():
     driver = make_driver(
         "toy_envs:Clock",
         dp="reward",
@@ -163,8 +163,8 @@ def test_rewards_are_noised_once_when_stored_and_the_copies_share_the_budget():
         teams=[["a", "b"]],
     )
     stored = [agent.memory.stored().reward.copy() for agent in driver.agents]
-    assert stats.kstest(np.ravel(stored), "laplace", (1, 4 / (2 / 2))).pvalue > 1e-6
-    assert abs(np.corrcoef(stored)[0, 1]) < 0.1
+    assert ((stored[0] == 2) != (stored[1] == 2)).all()
+    assert stats.kstest(np.mean(stored, axis=0), "laplace", (1, 4 / 2)).pvalue > 1e-6
     driver.exchange(1)
     assert np.array_equal(driver.agents[0].memory.stored().reward, stored[0])
     assert (driver.agents[0].reward_scale.centre, driver.agents[0].reward_scale.spread) == (2, 2)

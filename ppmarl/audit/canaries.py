@@ -18,7 +18,6 @@ from ppmarl.drivers.local import LocalDriver
 from ppmarl.errors import ConfigError
 from ppmarl.learning.dp_sgd import PrivateTrainable
 from ppmarl.learning.memory import RowMemory, blank_rows
-from ppmarl.privacy.ledger import Ledger
 from ppmarl.runs.planning import make_plan
 from ppmarl.schemes.plain import Plain
 
@@ -62,13 +61,12 @@ def audit_privacy(
         )
     plan = make_plan("drone", {"dp": dp, "memory_rows": trials, **_SETTINGS[dp], **settings})
     # The observer reads what the agents make, not the wire, so encryption would only cost time.
-    session = replace(plan.session, scheme=Plain())
-    ledgers = [Ledger(session.allowances) for _ in session.addresses]
-    driver = LocalDriver(session, plan.architecture, ledgers, None)
+    driver = replace(plan, session=replace(plan.session, scheme=Plain())).trial_driver()
+    ledger = driver.agents[0].ledger
     driver.set_up()
     planted = np.random.default_rng().integers(2, size=trials).astype(bool)
     scores = _GradientObserver(driver).scores(planted) if dp == "sgd" else _rewards(driver, planted)
-    epsilon, delta = session.allowances[dp].cost(ledgers[0].uses[dp])
+    epsilon, delta = ledger.allowances[dp].cost(ledger.uses[dp])
     bound = lower_bound(scores, planted, delta, confidence)
     return CanaryAudit(dp, epsilon, delta, bound, confidence, trials)
 

@@ -14,7 +14,6 @@ from ppmarl.envs.drone import DroneBatch, DroneRules
 from ppmarl.errors import TaskError
 from ppmarl.learning.networks import mlp
 from ppmarl.learning.trainable import Trainable
-from ppmarl.privacy.ledger import Ledger
 from ppmarl.runs.planning import make_plan
 
 _SPREAD = "mpe2.simple_spread_v4:parallel_env"
@@ -22,12 +21,9 @@ _SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
 def warm_driver(env: str, **settings: Any) -> LocalDriver:
     plan = make_plan(env, settings)
-    session, config = plan.session, plan.session.config
-    ledgers = [Ledger(session.allowances) for _ in session.addresses]
-    batch = plan.task.batch(config.copies, 0) if plan.task.batch else None
-    driver = LocalDriver(session, plan.architecture, ledgers, batch)
+    driver = plan.trial_driver()
     driver.set_up()
-    driver.collect(session.warm_up_steps)
+    driver.collect(plan.session.warm_up_steps)
     return driver
 
 

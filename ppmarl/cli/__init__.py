@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(runs.train)
 app.command()(runs.evaluate)
 app.command()(runs.export)
+app.command()(audit.audit)
 app.command()(audit.canaries)
 app.command()(bench.bench)
 app.add_typer(schemes.app, name="schemes")

@@ -21,9 +21,12 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 EnvArgs = Annotated[
     list[str] | None, Option("--env-arg", metavar="KEY=VALUE", help="An argument of the task.")
 ]
+OtherSettings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting of training.")
+]
 ActorModule = Annotated[str | None, Option(metavar="MODULE:FACTORY", help="Your own actor.")]
 _WORDS = {"true": True, "false": False, "none": None}
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 
 def _choice(choices: str, meaning: str) -> Any:
@@ -61,9 +64,7 @@ def train(
     config: Annotated[
         Path | None, Option(metavar="FILE.toml", help="Settings to start from.")
     ] = None,
-    others: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting.")
-    ] = None,
+    others: OtherSettings = None,
     actor_module: ActorModule = None,
     critic_module: Annotated[
         str | None, Option(metavar="MODULE:FACTORY", help="Your own local critic.")
@@ -92,7 +93,7 @@ def train(
     except KeyboardInterrupt as interrupt:
         saved = f"{interrupt}; continue with --resume and --out" if interrupt.args else "not saved"
         typer.echo(f"interrupted: {saved}", err=True)
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     from ppmarl.runs.pictures import draw_pictures
 
     pictures = draw_pictures(run)

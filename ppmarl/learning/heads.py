@@ -133,8 +133,8 @@ class ChoiceHead(Head):
     def explore(
         self, outputs: Tensor, mask: Tensor, level: float, generator: torch.Generator
     ) -> Tensor:
-        """A uniformly drawn legal action, with a chance of two thirds of the level."""
-        at_random = _uniform(outputs[..., :1], generator) < level * 2 / 3
+        """A uniformly drawn legal action, with a chance of a third of the level."""
+        at_random = _uniform(outputs[..., :1], generator) < level / 3
         return self.greedy(torch.where(at_random, _uniform(outputs, generator), outputs), mask)
 
     def alternatives(self, action: Tensor) -> Tensor:

@@ -67,10 +67,13 @@ class RowMemory:
     def stored(self) -> Rows:
         return Rows(*(column[: self._added] for column in self._columns))
 
-    def sample(self, secret: bytes, round_id: int) -> Rows:
+    def sampled_places(self, secret: bytes, round_id: int) -> Array:
         digest = hashlib.shake_256(secret + f"rows {round_id}".encode()).digest(32)
         rng = np.random.default_rng(int.from_bytes(digest))
-        places = rng.choice(min(self._added, self._capacity), self._sample_rows, replace=False)
+        return rng.choice(min(self._added, self._capacity), self._sample_rows, replace=False)
+
+    def sample(self, secret: bytes, round_id: int) -> Rows:
+        places = self.sampled_places(secret, round_id)
         return Rows(*(column.take(places, axis=0) for column in self._columns))
 
     def state_dict(self) -> State:

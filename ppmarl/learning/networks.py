@@ -14,6 +14,7 @@ _IMAGE_FEATURES = 64
 _LARGEST_IMAGE_SIDE = 24
 _FILTERS = 16
 _JOINT_UNITS = 32
+_ADVANTAGE_GAIN = 0.2
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
@@ -74,15 +75,16 @@ class Network(nn.Module):
 
 
 class ChoiceCritic(nn.Module):
-    """A value for each discrete action, so that q is linear in the one-hot action."""
+    """The state's value, plus a small advantage for each action: linear in the one-hot action."""
 
     def __init__(self, spec: AgentSpec, hidden: Sequence[int], q_size: int) -> None:
         super().__init__()
-        self.values = Network(spec.observation, 0, hidden, q_size * spec.action.width)
+        self.values = Network(spec.observation, 0, hidden, q_size * (1 + spec.action.width))
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        values: Tensor = self.values(features).unflatten(-1, (-1, action.shape[-1]))
-        return (values * action.unsqueeze(-2)).sum(dim=-1)
+        values: Tensor = self.values(features).unflatten(-1, (-1, 1 + action.shape[-1]))
+        advantage = (values[..., 1:] * action.unsqueeze(-2)).sum(dim=-1)
+        return values[..., 0] + _ADVANTAGE_GAIN * advantage
 
 
 class FederatedQ(nn.Module):

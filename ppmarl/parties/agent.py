@@ -19,12 +19,12 @@ from ppmarl.learning.rewards import RewardScale
 from ppmarl.learning.trainable import Trainable
 from ppmarl.parties.messages import Act, Observe, Outcome
 from ppmarl.parties.party import COORDINATOR, WORLD, Party, Script, check_shapes
-from ppmarl.parties.session import Session, agent_address, q_bound, releases_anything
+from ppmarl.parties.session import Session, agent_address, q_bound
 from ppmarl.parties.wire import Frame
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.privacy.noise import Sensitivity, add_noise
 
-_NETWORKS, _EXPLORATION, _ROWS = range(3)
+_NETWORKS, _EXPLORATION, _ROWS, _LOTS = range(4)
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class Agent(Party, ABC):
         self.architecture, self.ledger = belongings.architecture, belongings.ledger
         self.sampling_secret = session.seed(_ROWS).to_bytes(8)
         self.memory = self._make_memory()
+        self._steps_remembered = 0
         self.reward_scale = RewardScale(self.config.discount, session.reward_bound)
         if self.config.reward_range:
             self.reward_scale.declare(*self.config.reward_range)
@@ -91,7 +92,7 @@ class Agent(Party, ABC):
 
     def multiplier_of_one_part(self) -> float:
         """Under DP-SGD, every network of a team and its release see one sample: one mechanism."""
-        parts = 2 * len(self.team) + releases_anything(self.config)
+        parts = 2 * len(self.team) + self.config.releases_anything
         return float(self.ledger.allowances["sgd"].mechanism.multiplier * np.sqrt(parts))
 
     def _play(self, frame: Frame) -> Script[None]:
@@ -118,14 +119,28 @@ class Agent(Party, ABC):
 
     def remember(self, rows: Rows, ended: Array) -> None:
         """Under `dp reward`, the raw reward goes no further than this."""
-        if (allowance := self.ledger.allowances.get("reward")) and self.config.reward_range:
-            if not self.ledger.uses["reward"]:
-                self.ledger.charge("reward")
-            low, high = self.config.reward_range
-            sensitivity = Sensitivity(high - low, high - low, 1)
-            noised = add_noise(rows.reward.clip(low, high) - low, allowance.mechanism, sensitivity)
-            rows = rows._replace(reward=noised + low)
+        if self.config.dp == "reward":
+            rows = rows._replace(reward=self._noised(rows.reward))
         self.memory.add(rows, ended)
+        self._steps_remembered += 1
+
+    def _noised(self, rewards: Array) -> Array:
+        """In each row one member, drawn in public, stores its reward and counts for the team.
+
+        That estimates the team's mean without bias, and spends ε once instead of once a member.
+        """
+        if not self.ledger.uses["reward"]:
+            self.ledger.charge("reward")
+        low, high = cast(tuple[float, float], self.config.reward_range)
+        lots = np.random.default_rng(self.session.seed(_LOTS, self._steps_remembered))
+        mine = lots.choice(self.team, len(rewards)) == self.index
+        mechanism, width = self.ledger.allowances["reward"].mechanism, high - low
+        noised = add_noise(
+            rewards[mine].clip(low, high) - low, mechanism, Sensitivity(width, width, 1)
+        )
+        stored = np.full(len(rewards), centre := self.reward_scale.centre)
+        stored[mine] += len(self.team) * (low + noised - centre)
+        return stored
 
     def run_round(self, round_id: int) -> Script[None]:
         if round_id <= self.round_id:
@@ -162,6 +177,7 @@ class Agent(Party, ABC):
             "actor": self.behaviour.state_dict(),
             "critic": self.critic_network.state_dict() if self.critic_network else {},
             "memory": self.memory.state_dict(),
+            "steps": self._steps_remembered,
             "rewards": {"centre": self.reward_scale.centre, "spread": self.reward_scale.spread},
         }
 
@@ -171,4 +187,5 @@ class Agent(Party, ABC):
         if self.critic_network:
             self.critic_network.load_state_dict(state["critic"])
         self.memory.load_state_dict(state["memory"])
+        self._steps_remembered = state["steps"]
         self.reward_scale = replace(self.reward_scale, **state["rewards"])

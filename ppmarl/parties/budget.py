@@ -7,7 +7,6 @@ from ppmarl.config import Config
 from ppmarl.envs.teams import Teams
 from ppmarl.errors import ConfigError
 from ppmarl.learning.memory import EpisodeSampling
-from ppmarl.parties.session import releases_anything
 from ppmarl.privacy.accounting import (
     LEAST_SAMPLED_MULTIPLIER,
     Mechanism,
@@ -33,8 +32,8 @@ def plan_allowances(config: Config, teams: Teams, *, finite_data: bool) -> dict[
     if config.dp == "sgd":
         allowances["sgd"] = _sgd(config, len(teams), finite_data)
     if config.dp == "reward":
-        allowances["reward"] = _reward(config, sum(map(len, teams)))
-    if config.dp in ("release", "reward") and releases_anything(config):
+        allowances["reward"] = _reward(config, len(teams))
+    if config.dp in ("release", "reward") and config.releases_anything:
         allowances["release"] = _release(config, len(teams))
     return allowances
 
@@ -74,13 +73,13 @@ def _release(config: Config, teams: int) -> Allowance:
     return Allowance(mechanism, limit, delta, protects, "the coordinator", copies=teams)
 
 
-def _reward(config: Config, agents: int) -> Allowance:
+def _reward(config: Config, teams: int) -> Allowance:
     delta = _delta(config, config.memory_rows, "rewards in memory")
-    # Agents may all store copies of one team reward, so they share the budget.
-    mechanism, limit = _fit(config, 1.0, 1, 1, agents, delta)
-    protects = "the stored rewards of one step, every agent's copy together"
+    # Teams' rewards can mirror each other, so teams share the budget.
+    mechanism, limit = _fit(config, 1.0, 1, 1, teams, delta)
+    protects = "the stored rewards of one step, every agent's together"
     against = "the coordinator, fellow agents, and whoever is given a policy"
-    return Allowance(mechanism, limit, delta, protects, against, copies=agents, rolling=True)
+    return Allowance(mechanism, limit, delta, protects, against, copies=teams, rolling=True)
 
 
 def _sgd(config: Config, teams: int, finite_data: bool) -> Allowance:

@@ -1,7 +1,5 @@
 """PP-MARL's agent: its side of an exchange, and of a release."""
 
-import math
-
 import numpy as np
 import torch
 
@@ -16,11 +14,8 @@ from ppmarl.parties.messages import Factors, Release, Reply, SignQuery, Signs, S
 from ppmarl.parties.party import COORDINATOR, Script
 from ppmarl.parties.session import Session
 from ppmarl.privacy.accounting import Mechanism
-from ppmarl.privacy.noise import Sensitivity, add_noise
+from ppmarl.privacy.releases import blur_release
 
-# A raw CKKS decryption can give its key away, so even without DP a release is blurred and rounded.
-_LEAST_RELEASE_NOISE = 4e-6
-_RELEASE_GRID = 2.0**-18
 _COPIES_OF_A_MEAN = 64  # Reply noise is sized for one row, and averages out over the copies.
 
 
@@ -105,19 +100,7 @@ class PrivateAgent(KeyedAgent):
         return self.ledger.charge("release") if "release" in self.ledger.allowances else None
 
     def _blur(self, values: Array, mechanism: Mechanism | None) -> Array:
-        """`values` is gradient statistics, each a mean within ±1, then the loss, within [0, 1]."""
         if self.session.repeatable:
             return values
-        statistics, rows = len(values) - 1, self.session.rows
-        # Replacing a row can flip a statistic's sign. Taking an episode out only zeroes its rows.
-        swing, unit = (1, sampling.steps) if (sampling := self.session.sampling) else (2, 1)
-        sensitivity = Sensitivity(
-            l1=(swing * statistics + 1) * unit / rows,
-            l2=math.sqrt(swing**2 * statistics + 1) * unit / rows,
-            entries=len(values),
-        )
-        if mechanism:
-            values = add_noise(values, mechanism, sensitivity)
-        floor = Mechanism("gaussian", _LEAST_RELEASE_NOISE)
-        blurred = add_noise(values, floor, Sensitivity(1, 1, len(values)))
-        return np.rint(blurred / _RELEASE_GRID) * _RELEASE_GRID
+        episode_steps = self.session.sampling.steps if self.session.sampling else None
+        return blur_release(values, mechanism, self.session.rows, episode_steps)

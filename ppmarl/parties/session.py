@@ -11,6 +11,7 @@ from ppmarl.envs.batch import TaskSpec
 from ppmarl.envs.teams import Teams
 from ppmarl.learning.critics import GlobalCritic, Shape, make_critic
 from ppmarl.learning.memory import EpisodeSampling
+from ppmarl.learning.rewards import VALUE_RANGE
 from ppmarl.privacy.ledger import Allowance
 from ppmarl.schemes.base import Scheme, Term, Workload
 
@@ -19,6 +20,7 @@ LARGEST_MODEL_CHANGE = 4.0
 _TEAM_VALUE_BOUND = 8.0
 _LEAST_Q_BOUND = 2.0
 _REWARD_BOUND = 8.0
+_NOISE_TAIL = 8
 _RESCALE_EVERY = 25
 
 
@@ -62,8 +64,9 @@ class Session:
         """Noised rewards get room for their tails, since cutting those would bias them."""
         if (allowance := self.allowances.get("reward")) is None:
             return _REWARD_BOUND
-        tails = 10 * (1 - self.config.discount) * 8 * allowance.mechanism.multiplier
-        return _REWARD_BOUND + math.ceil(tails)
+        half_widths = 1 + 2 * _NOISE_TAIL * allowance.mechanism.multiplier
+        largest = VALUE_RANGE * (1 - self.config.discount) * half_widths
+        return _REWARD_BOUND + math.ceil(largest * max(map(len, self.teams)))
 
     def team_of(self, agent: int) -> tuple[int, ...]:
         return next(team for team in self.teams if agent in team)
@@ -82,7 +85,7 @@ class Session:
         return self.config.reward_range is None and round_id % _RESCALE_EVERY == 1
 
     def release_due(self, round_id: int) -> bool:
-        return releases_anything(self.config) and round_id % self.config.release_every == 0
+        return self.config.releases_anything and round_id % self.config.release_every == 0
 
     def seed(self, *purpose: int) -> int:
         """For networks and exploration; never for keys, masks or noise."""
@@ -92,7 +95,3 @@ class Session:
 
 def q_bound(agents: int) -> float:
     return max(_TEAM_VALUE_BOUND / agents, _LEAST_Q_BOUND)
-
-
-def releases_anything(config: Config) -> bool:
-    return config.critic != "sum" or config.release_loss

@@ -43,6 +43,24 @@ class _Version(Struct):
     format: int
 
 
+@contextmanager
+def exclusively(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise RunFolderError(f"another process is working in {folder}") from None
+    except OSError as error:
+        raise RunFolderError(f"cannot use {folder} as a folder: {error}") from error
+    with lock:
+        yield
+
+
+def holds_other_files(folder: Path, first_file: str) -> bool:
+    """Anything but what a kill could leave before `first_file` was written."""
+    return bool({path.name for path in folder.glob("*")} - {_LOCK, first_file + PARTIAL_SUFFIX})
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -51,14 +69,7 @@ class RunFolder:
     def claimed(self, *, resume: bool) -> Iterator[None]:
         """Hold the folder for one process. Nothing in it is ever replaced, except by resuming."""
         self._check_free(resume)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise RunFolderError(f"another process is training in {self.path}") from None
-        except OSError as error:
-            raise RunFolderError(f"cannot use {self.path} as a run folder: {error}") from error
-        with lock:
+        with exclusively(self.path):
             self._check_free(resume)
             yield
 
@@ -68,7 +79,7 @@ class RunFolder:
                 raise RunFolderError(
                     f"{self.path} already holds a run; add --resume, or choose another --out"
                 )
-        elif {path.name for path in self.path.glob("*")} - {_LOCK, _MANIFEST + PARTIAL_SUFFIX}:
+        elif holds_other_files(self.path, _MANIFEST):
             raise RunFolderError(f"{self.path} is not empty and holds no run; choose another --out")
 
     @property

@@ -21,10 +21,14 @@ class Progress(NamedTuple):
     bytes: int
 
 
-def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
-    write_atomically(path, text.getvalue().encode())
+    return text.getvalue()
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    write_atomically(path, csv_text(rows).encode())
 
 
 def read_curve(folder: Path) -> tuple[list[int], list[float]]:

@@ -12,6 +12,7 @@ import torch
 from msgspec.structs import replace
 
 from ppmarl.config import Config, check_keys, make_config, read_settings
+from ppmarl.drivers.local import LocalDriver
 from ppmarl.envs.tasks import EnvSource, Task, name_of, open_task
 from ppmarl.envs.teams import PROBE_COPIES, Teams, named_teams, probe_teams
 from ppmarl.errors import ConfigError, SchemeError
@@ -19,6 +20,7 @@ from ppmarl.learning.critics import supported_critics
 from ppmarl.learning.networks import Architecture
 from ppmarl.parties.budget import episode_sampling, plan_allowances
 from ppmarl.parties.session import Session
+from ppmarl.privacy.ledger import Ledger
 from ppmarl.runs import presets
 from ppmarl.runs.folder import Manifest
 from ppmarl.schemes.base import Scheme
@@ -42,6 +44,12 @@ class Plan:
     manifest: Manifest
     session: Session
     architecture: Architecture
+
+    def trial_driver(self, seed: int = 0) -> LocalDriver:
+        """Parties for a measurement. Their ledgers reach no disk, so nothing may be published."""
+        ledgers = [Ledger(self.session.allowances) for _ in self.session.addresses]
+        batch = self.task.batch(self.session.config.copies, seed) if self.task.batch else None
+        return LocalDriver(self.session, self.architecture, ledgers, batch)
 
 
 def make_plan(

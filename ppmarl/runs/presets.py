@@ -32,12 +32,14 @@ _BY_MODE: dict[str, Settings] = {
         "updates": 1200, "decay_updates": 1200, "exploration_updates": 600, "local_steps": 1,
         "hidden": (32, 32), "actor_lr": 5e-3, "critic_lr": 1e-2, "target_rate": 0.1,
     },
-    # Noise averages out over many rewards, so keep more of them and take smaller steps.
+    # Noise averages out over many rewards. On one number, Laplace noise is much the smaller.
     "reward": {
-        "updates": 700, "decay_updates": 700, "exploration_updates": 300, "memory_rows": 200_000,
-        "actor_lr": 3e-3, "critic_lr": 3e-3,
+        "updates": 600, "decay_updates": 600, "exploration_updates": 300, "memory_rows": 100_000,
+        "rows": 4096, "local_steps": 2, "actor_every": 1, "hidden": (32, 32),
+        "actor_lr": 5e-3, "critic_lr": 1e-2, "mechanism": "laplace",
     },
 }  # fmt: skip
+_DRONE_BY_MODE = {"sgd": {"steps_per_update": 2}, "reward": {"steps_per_update": 4}}
 
 
 def resolve(task: Task, given: Mapping[str, Any]) -> Config:
@@ -71,7 +73,7 @@ def _for_task(task: Task, dp: str) -> Settings:
     mode = _BY_MODE.get(dp, {})
     if task.drone_rules:
         rewards = {"reward_range": (-task.drone_rules.collision_penalty, 1.0)}
-        return _DRONE | rewards | mode | ({"steps_per_update": 2} if mode else {})
+        return _DRONE | rewards | mode | _DRONE_BY_MODE.get(dp, {})
     if task.logs:
         episodes = len(episode_starts(task.logs))
         return mode | {

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ppmarl.parties.session import Session, releases_anything
+from ppmarl.parties.session import Session
 from ppmarl.privacy.ledger import Ledger
 
 Kind = Literal["computational", "conditional", "end-to-end"]
@@ -106,7 +106,7 @@ def _gaps(session: Session) -> list[str]:
     gaps = [_BASELINES[config.algo]] if config.algo in _BASELINES else _teammates_view(session)
     if not encrypted and config.algo in ("ppmarl", "fedavg"):
         gaps.insert(0, "Nothing is encrypted: the coordinator reads all that each agent sends.")
-    if releases_anything(config) and config.dp == "none":
+    if config.releases_anything and config.dp == "none":
         gaps.append("The coordinator reads losses and gradients with no privacy guarantee.")
     if config.dp == "reward":
         gaps.append(

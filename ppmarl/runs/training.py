@@ -206,6 +206,7 @@ class _Training:
             "training_episodes": self._progress().episodes,
             "cpu_seconds": self.cpu_seconds,
             "exchange_ms": meter.exchange_seconds / updates * 1e3,
+            "update_ms": meter.rounds.seconds / updates * 1e3,
             "bytes_per_update": meter.traffic["training"].total() / updates,
             "bytes": {phase: dict(counts) for phase, counts in meter.traffic.items()},
             **msgspec.to_builtins(statement),

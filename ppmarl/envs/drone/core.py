@@ -79,14 +79,15 @@ class DroneBatch:
     def observe(self) -> tuple[list[Array], Array]:
         return self._observations, self._all_present
 
-    def advance(self, actions: Sequence[Array]) -> Step:
-        """One step, with no restart after the last."""
+    def velocities(self, actions: Sequence[Array]) -> Array:
         joint = np.stack(actions)
         if self.rules.discrete:
-            velocity = DISCRETE_MOVES[joint[..., 0]]
-        else:
-            velocity = joint.astype(float).view(complex)[..., 0]
-        self._place(fly(self.drones, velocity), self.targets, self.time + 1)
+            return DISCRETE_MOVES.take(joint[..., 0])
+        return joint.astype(float).view(complex)[..., 0]
+
+    def advance(self, actions: Sequence[Array]) -> Step:
+        """One step, with no restart after the last."""
+        self._place(fly(self.drones, self.velocities(actions)), self.targets, self.time + 1)
         gaps = target_gaps(self.drones, self.targets)
         covered = (gaps <= COVERAGE_RADIUS).sum(axis=0)
         closeness = np.maximum(1 - gaps / _CLOSENESS_REACH, 0).mean(axis=0)

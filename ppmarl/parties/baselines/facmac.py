@@ -51,7 +51,8 @@ class FacmacCoordinator(CentralCoordinator):
     ) -> list[Tensor]:
         mixer = self.networks[team.index].module
         value = mixer(state, replayed.requires_grad_())
-        answers = list(torch.autograd.grad(value, replayed, value - goal, retain_graph=True))
+        loss = (value - goal).square().sum() / 2
+        answers = list(torch.autograd.grad(loss, replayed, retain_graph=True))
         if proposed is not None:
             answers += torch.autograd.grad(mixer(state, proposed.requires_grad_()).sum(), proposed)
         self.descend(team, value, goal)

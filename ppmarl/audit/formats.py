@@ -1,0 +1,82 @@
+"""The audit as JSON, CSV, Markdown, LaTeX and HTML. Names from outside stay text in each."""
+
+import json
+import re
+from importlib.resources import files
+
+import jinja2
+
+from ppmarl.audit.cells import Row
+from ppmarl.audit.tables import Section, sections
+from ppmarl.runs.metrics import csv_text
+
+_LATEX = {
+    **{character: "\\" + character for character in "#$%&_{}"},
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
+    "±": r"$\pm$", "²": "$^2$", "\n": " ",
+}  # fmt: skip
+
+
+def render(document: Row, plots: dict[str, str]) -> dict[str, str]:
+    """File name -> text. `plots` maps a caption to a PNG in base 64."""
+    tables = sections(document)
+    template = files("ppmarl.audit").joinpath("report.html").read_text("utf-8")
+    page = jinja2.Environment(autoescape=True).from_string(template)
+    return {
+        "audit.json": json.dumps(document, indent=2) + "\n",
+        "audit.csv": _csv(document),
+        "audit.md": "\n".join(map(_markdown, tables)),
+        "audit.tex": "\n".join(map(_latex, tables)),
+        "audit.html": page.render(task=document["task"], sections=tables, plots=plots),
+    }
+
+
+def _csv(document: Row) -> str:
+    rows = [{"task": document["task"], "scheme": document["scheme"], **x} for x in document["rows"]]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    simple = [key for key in keys if not any(isinstance(row.get(key), dict | list) for row in rows)]
+
+    def inert(cell: object) -> object:
+        """A spreadsheet would run text that starts like a formula."""
+        return (
+            f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+        )
+
+    return csv_text([simple, *([inert(row.get(key)) for key in simple] for row in rows)])
+
+
+def _markdown(section: Section) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(cell.split()))
+
+    def line(cells: list[str]) -> str:
+        return f"| {' | '.join(map(text, cells))} |"
+
+    table = [line(section.header), "|---" * len(section.header) + "|", *map(line, section.rows)]
+    notes = (f"- {text(note)}" for note in section.notes)
+    return "\n".join([f"## {section.title}", "", *table, "", *notes, ""])
+
+
+def _latex(section: Section) -> str:
+    """Needs the graphicx package."""
+
+    def text(cell: str) -> str:
+        return cell.translate(str.maketrans(_LATEX))
+
+    def line(cells: list[str]) -> str:
+        return " & ".join(map(text, cells)) + r" \\"
+
+    return "\n".join(
+        [
+            rf"\begin{{table*}}\caption{{{text(section.title)}}}\footnotesize",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{'l' * len(section.header)}}}\hline",
+            line(section.header) + r" \hline",
+            *map(line, section.rows),
+            r"\hline\end{tabular}}\par\smallskip",
+            *(text(note) + r"\par" for note in section.notes),
+            r"\end{table*}",
+            "",
+        ]
+    )

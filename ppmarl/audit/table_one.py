@@ -1,0 +1,121 @@
+"""Running an audit, resuming one, and verifying one."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ppmarl.audit.approaches import APPROACHES
+from ppmarl.audit.cells import Row, compute
+from ppmarl.audit.formats import render
+from ppmarl.audit.measure import measure
+from ppmarl.audit.plots import TITLES, draw_plots
+from ppmarl.audit.records import REQUEST_FILE, SCALING, Request, read_request, record_path
+from ppmarl.audit.scaling import measure_scaling
+from ppmarl.errors import ConfigError, RunFolderError
+from ppmarl.runs.folder import exclusively, holds_other_files
+from ppmarl.runs.planning import make_plan
+from ppmarl.runs.sweep import in_parallel
+from ppmarl.storage import write_atomically
+
+_SEEDS, _MOST_SEEDS = 3, 100
+_QUICK = {"updates": 150, "decay_updates": 170, "exploration_updates": 50}
+_CHOSEN_BY_ROW = {"algo", "critic", "scheme", "dp", "seed", "release_every", "release_loss"}
+_SLOWEST_FIRST = ("MADDPG-HE1", "PP-MARL-HE1")
+
+
+def run_audit(
+    env: str,
+    out: str | Path,
+    *,
+    quick: bool = False,
+    scheme: str = "ckks",
+    seeds: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Row:
+    """Measure what `out` does not hold yet, then write the reports. `settings` are training's."""
+    for key in _CHOSEN_BY_ROW & dict(settings or {}).keys():
+        raise ConfigError(f"an audit chooses {key} for each of its rows, so it cannot be set")
+    seeds = (1 if quick else _SEEDS) if seeds is None else seeds
+    if not 1 <= seeds <= _MOST_SEEDS:
+        raise ConfigError(f"seeds must be from 1 to {_MOST_SEEDS}, got {seeds}")
+    given = {**(_QUICK if quick else {}), **(settings or {})}
+    if make_plan(env, given | {"scheme": scheme}).task.batch is None:
+        raise ConfigError("an audit plays fresh episodes, so it needs a simulator and not logs")
+    request = msgspec.json.decode(
+        msgspec.json.encode(Request(env, scheme, seeds, quick, given)), type=Request
+    )
+    folder = Path(out)
+    _check_free(folder, request)
+    with exclusively(folder):
+        write_atomically(folder / REQUEST_FILE, msgspec.json.format(msgspec.json.encode(request)))
+        record_path(folder, SCALING).parent.mkdir(exist_ok=True)
+        order = sorted(APPROACHES, key=lambda name: name not in _SLOWEST_FIRST)
+        jobs = {
+            f"{name}-{seed}": (request, name, seed, folder)
+            for name in order
+            for seed in request.seeds_of(name)
+            if not record_path(folder, f"{name}-{seed}").exists()
+        }
+        for done, (name, _) in enumerate(in_parallel(measure, jobs, workers), 1):
+            if progress:
+                progress(name, done, len(jobs))
+        if not record_path(folder, SCALING).exists():
+            measure_scaling(request, folder)
+        document = compute(folder, request)
+        for name, text in render(document, draw_plots(document)).items():
+            write_atomically(folder / name, text.encode())
+    return document
+
+
+def default_folder(env: str, options: Any) -> Path:
+    """The same for the same command, so that repeating it resumes."""
+    digest = hashlib.sha256(json.dumps([env, options], sort_keys=True).encode()).hexdigest()
+    return Path("runs", f"audit-{digest[:8]}")
+
+
+def _check_free(folder: Path, request: Request) -> None:
+    if (folder / REQUEST_FILE).exists():
+        if (stored := read_request(folder)) != request:
+            raise RunFolderError(f"{folder} holds another audit, {stored}; choose another --out")
+    elif holds_other_files(folder, REQUEST_FILE):
+        raise RunFolderError(f"{folder} is not empty and holds no audit; choose another --out")
+
+
+def verify_audit(out: str | Path) -> list[str]:
+    """Recompute every cell from the records. The result lists what differs, if anything does.
+
+    Whoever can rewrite the records and the reports together can pass this; only a rerun shows that.
+    """
+    folder = Path(out)
+    request = read_request(folder)
+    try:
+        document = compute(folder, request)
+        stored = json.loads((folder / "audit.json").read_bytes())
+    except (RunFolderError, OSError, ValueError, KeyError, TypeError) as error:
+        return [f"the audit is unfinished or damaged: {error}"]
+    faults = list(_differences(stored, document, "audit.json"))
+    for name, text in render(document, dict.fromkeys(TITLES, "")).items():
+        found = (folder / name).read_bytes() if (folder / name).exists() else b""
+        # Pixels depend on the plotting library's version, so the plots are not compared.
+        if re.sub(rb"(?<=base64,)[A-Za-z0-9+/=]*", b"", found) != text.encode():
+            faults.append(f"{name} is not what the records give")
+    return faults
+
+
+def _differences(stored: Any, computed: Any, place: str) -> Iterator[str]:
+    if isinstance(stored, list) and isinstance(computed, list) and len(stored) == len(computed):
+        for index, (found, due) in enumerate(zip(stored, computed, strict=True)):
+            label = due.get("approach", index) if isinstance(due, dict) else index
+            yield from _differences(found, due, f"{place}, {label}")
+    elif isinstance(stored, dict) and isinstance(computed, dict):
+        for key in {**stored, **computed}:
+            yield from _differences(stored.get(key), computed.get(key), f"{place}, {key}")
+    elif stored != computed:
+        yield f"{place}: it says {stored!r:.70}, and the records give {computed!r:.70}"

@@ -1,0 +1,203 @@
+"""What each party receives about each row, read from the frames addressed to it and no others.
+
+The networks are frozen, and the attacker is told which row each slot holds: both favour it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import msgspec
+import numpy as np
+
+from ppmarl.arrays import Array, State
+from ppmarl.audit.counting import CountingScheme
+from ppmarl.envs.batch import Batch
+from ppmarl.envs.drone.core import SIDE, DroneBatch, fly
+from ppmarl.learning.local import to_array
+from ppmarl.learning.memory import RowMemory, Rows
+from ppmarl.parties import messages
+from ppmarl.parties.party import COORDINATOR
+from ppmarl.parties.private_agent import PrivateAgent
+from ppmarl.parties.wire import Envelope, read_frame
+from ppmarl.parties.world import World
+from ppmarl.runs.planning import Plan
+
+Table = dict[str, Array]
+"""Columns by name, all with the same rows."""
+_FROZEN = {"actor_lr": 1e-30, "critic_lr": 1e-30, "target_rate": 1e-30}
+_BYTES_A_ROW = 4
+_QUIET_EVERY = 50  # Rounds 2 to 9 after a multiple of this carry no release and no rescaling.
+
+
+class Stakeout:
+    """Plays fresh episodes with a run's parties, and notes what its largest team is told."""
+
+    def __init__(self, plan: Plan, states: dict[str, State]) -> None:
+        self.scheme = CountingScheme(plan.session.scheme)
+        config = msgspec.structs.replace(plan.session.config, **_FROZEN)
+        self._plan = replace(plan, session=replace(plan.session, config=config, scheme=self.scheme))
+        self.driver = self._plan.trial_driver()
+        for name, state in states.items():
+            self.driver.parties[name].load_state_dict(state)
+        self._round = _QUIET_EVERY * (self.driver.agents[0].round_id // _QUIET_EVERY + 1) + 1
+        self._team = [self.driver.agents[index] for index in max(plan.session.teams, key=len)]
+        self._curious = self._team[-1]
+        self._frames: list[Envelope] = []
+        self.driver.tap = self._frames.append
+        self.driver.set_up()
+        self._open_keys(plan)
+
+    def _open_keys(self, plan: Plan) -> None:
+        """The curious agent's own key, which is also the one handed to the coordinator."""
+        self._holder = None
+        for secret in self._received(self._curious.name):
+            if isinstance(secret, messages.TeamSecret):
+                scheme, workload = plan.session.scheme, plan.session.workload(len(self._team))
+                self._holder = scheme.key_holder(workload, secret.public, secret.secret)
+                self._evaluator = scheme.evaluator(workload, secret.public)
+                self._bound = workload.input_bound
+
+    def _received(self, party: str, sender: str | None = None) -> list[messages.Message]:
+        return [
+            read_frame(frame.sender, frame.data).message
+            for frame in self._frames
+            if frame.recipient == party and sender in (None, frame.sender)
+        ]
+
+    def next_exchange(self) -> None:
+        self._round += 1
+        self._frames.clear()
+        self.driver.exchange(self._round)
+
+    def record(self, seed: int, exchanges: int) -> Table:
+        """Episodes from `seed` replace all that the agents remember; then they exchange."""
+        truth = self._play(seed, exchanges)
+        parts = defaultdict(list)
+        for _ in range(exchanges):
+            self.next_exchange()
+            memory, secret = cast(RowMemory, self._curious.memory), self._curious.sampling_secret
+            places = memory.sampled_places(secret, self._round)
+            table = self._views(memory.sample(secret, self._round)) | self._q_values()
+            for name, columns in (table | {key: x[places] for key, x in truth.items()}).items():
+                parts[name].append(columns)
+            parts["place"].append(places)
+        _, first = np.unique(np.concatenate(parts.pop("place")), return_index=True)
+        return {name: np.concatenate(x)[first].astype(np.float32) for name, x in parts.items()}
+
+    def _play(self, seed: int, exchanges: int) -> Table:
+        session, world = self._plan.session, cast(World, self.driver.world)
+        config = session.config
+        steps = max(math.ceil(exchanges * config.rows / config.copies), session.warm_up_steps)
+        world.batch.close()
+        world.batch = cast(
+            Batch, self._plan.task.batch and self._plan.task.batch(config.copies, seed)
+        )
+        for agent in self.driver.agents:
+            agent.memory = RowMemory(agent.spec, steps * config.copies, config.rows)
+        flights = []
+        for _ in range(steps):
+            self._frames.clear()
+            if isinstance(batch := world.batch, DroneBatch):
+                drones, targets = batch.drones, batch.targets
+            self.driver.collect(1)
+            if isinstance(batch, DroneBatch):
+                acts = [
+                    x.actions for x in self._received(world.name) if isinstance(x, messages.Act)
+                ]
+                moves = fly(drones, batch.velocities(acts)) - drones
+                flights.append(np.concatenate([drones, moves, targets]).T / SIDE)
+        return self._drone_truth(np.concatenate(flights)) if flights else self._stored_truth()
+
+    def _drone_truth(self, flights: Array) -> Table:
+        """Positions and movements, in kilometres."""
+        own = [self._curious.index, len(self._team) + self._curious.index]
+        others = np.delete(flights, own, axis=1)
+        pairs = {"truth": flights, "others_truth": others}
+        return {name: np.ascontiguousarray(points).view(float) for name, points in pairs.items()}
+
+    def _stored_truth(self) -> Table:
+        """Observations as the networks take them, and actions."""
+        private = []
+        for agent in self._team:
+            rows = cast(RowMemory, agent.memory).stored()
+            features = agent.behaviour.batch(rows, rows.reward).features
+            private.append(np.hstack([to_array(features), rows.action]))
+        return {"truth": np.hstack(private), "others_truth": np.hstack(private[:-1] or private)}
+
+    def _views(self, own: Rows) -> Table:
+        curious = self._curious
+        heard = self._read(curious.name, [COORDINATOR, *curious.teammates], with_key=True)
+        experience = [own.observation, own.action, own.reward[:, None], own.next_observation]
+        names = [agent.name for agent in self._team]
+        views = {
+            "coordinator": self._read(COORDINATOR, names, with_key=not self.scheme.security_bits),
+            "messages": heard,
+            "agent": np.hstack([*experience, heard]),
+        }
+        if self.scheme.security_bits and self._holder:
+            views["keyed_coordinator"] = self._read(COORDINATOR, names, with_key=True)
+        return views
+
+    def _read(self, party: str, senders: Sequence[str], *, with_key: bool) -> Array:
+        rows = self._plan.session.rows
+        columns = [np.empty((rows, 0))]
+        for sender in senders:
+            by_step = []
+            for message in self._received(party, sender):
+                if isinstance(message, messages.Experience | messages.Gradients | messages.Values):
+                    by_step.append(message.arrays)
+                else:
+                    columns += self._ciphertext_columns(message, with_key)
+            if by_step:
+                columns.append(_stacked(by_step, rows))
+        return np.hstack(columns)
+
+    def _ciphertext_columns(self, message: messages.Message, with_key: bool) -> list[Array]:
+        rows = self._plan.session.rows
+        if not with_key or self._holder is None:
+            uploads = message.ciphertexts if isinstance(message, messages.Upload) else []
+            return [_bytes_by_row(upload, rows) for upload in uploads]
+        match message:
+            case messages.Upload(ciphertexts=uploads):
+                loaded = (self._evaluator.load(upload, rows) for upload in uploads)
+                replies = [self._evaluator.reply([vector], self._bound) for vector in loaded]
+            case messages.Reply(ciphertext=reply):
+                replies = [reply]
+            case messages.SignQuery(ciphertexts=blinded):
+                # Units are dealt anew each round, so only their sorted sizes can be compared.
+                sizes = [np.log1p(np.abs(self._holder.decrypt(unit)[0])) for unit in blinded]
+                return [np.sort(sizes, axis=0).T] if sizes else []
+            case _:
+                replies = []
+        return [self._holder.decrypt(reply).T for reply in replies]
+
+    def _q_values(self) -> Table:
+        values = []
+        for agent in self._team:
+            if not isinstance(agent, PrivateAgent) or len(self._team) < 2:
+                return {}
+            rows = agent.memory.sample(agent.sampling_secret, self._round)
+            values.append(
+                to_array(agent.critic.values(agent.behaviour.batch(rows, rows.reward))[0])
+            )
+        [reply] = (x for x in self._received(self._curious.name) if isinstance(x, messages.Reply))
+        [read] = self._ciphertext_columns(reply, with_key=True)
+        return {"own_q": values[-1], "others_q": np.hstack(values[:-1]), "reply": read}
+
+
+def _stacked(by_step: list[list[Array]], rows: int) -> Array:
+    """One message for each local step's rows. What only some steps carry is zero in the others."""
+    sizes = [len(part) for part in np.array_split(np.arange(rows), len(by_step))]
+    parts = [np.hstack([np.empty((n, 0)), *x]) for n, x in zip(sizes, by_step, strict=True)]
+    width = max(part.shape[1] for part in parts)
+    return np.vstack([np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts])
+
+
+def _bytes_by_row(ciphertext: bytes, rows: int) -> Array:
+    """Bytes from the stretch of a ciphertext that would be the row's, if its rows lay in order."""
+    data = np.frombuffer(ciphertext, np.uint8)
+    stretch = max(len(data) // rows, 1)
+    return np.resize(data[-rows * stretch :], (rows, stretch))[:, :_BYTES_A_ROW].astype(float)
