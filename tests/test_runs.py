@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import threading
 
@@ -270,3 +271,12 @@ def test_misaligned_logs_name_the_agent_and_step(tmp_path):
         ppmarl.train("logs", env_args={"folder": tmp_path}, out=tmp_path / "other")
     with pytest.raises(TaskError, match=r"step 5 for a.*NaN"):
         recorders["a"].record(5, [np.nan], 0, 0.0, [0.0])
+
+
+def test_a_stored_run_of_format_1_acts_and_resumes(tmp_path):
+    path = shutil.copytree(ROOT / "tests/data/run-format-1", tmp_path / "run")
+    stored = json.loads((path / "summary.json").read_text())
+    assert ppmarl.evaluate(path, env="toy_envs:Toy")["score"] == stored["score"] == 3
+    resumed = ppmarl.train("toy_envs:Toy", out=path, resume=True, updates=stored["updates"] + 10)
+    assert resumed.summary["privacy"] == stored["privacy"]
+    assert resumed.summary["score"] == 3

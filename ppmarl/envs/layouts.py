@@ -128,7 +128,7 @@ def describe_agent(name: str, observation_space: Any, action_space: Any) -> Agen
     fields = tuple(
         _describe_field(space, path, f"{name}'s observation space", images=True)
         for path, space in _leaves(observation_space, ())
-        if not (path == (MASK_KEY,) and action.kind == "choice")
+        if not (path[:1] == (MASK_KEY,) and action.kind == "choice")
     )
     if not fields:
         raise TaskError(f"{name}'s observation space holds nothing to observe")

@@ -15,7 +15,6 @@ _DRONE: Settings = {
     "updates": 250,
     "decay_updates": 250,
     "exploration_updates": 80,
-    "copies": 1024,
     "steps_per_update": 1,
     "memory_rows": 16_384,
     "hidden": (48, 48),
@@ -71,9 +70,9 @@ def resolve(task: Task, given: Mapping[str, Any]) -> Config:
 
 def _for_task(task: Task, dp: str) -> Settings:
     mode = _BY_MODE.get(dp, {})
-    if task.drone_rules:
-        rewards = {"reward_range": (-task.drone_rules.collision_penalty, 1.0)}
-        return _DRONE | rewards | mode | _DRONE_BY_MODE.get(dp, {})
+    if rules := task.drone_rules:
+        sized = {"reward_range": (-rules.collision_penalty, 1.0), "copies": rules.copies_within_memory(1024)}
+        return _DRONE | sized | mode | _DRONE_BY_MODE.get(dp, {})
     if task.logs:
         episodes = len(episode_starts(task.logs))
         return mode | {

@@ -111,7 +111,8 @@ def _gaps(session: Session) -> list[str]:
     if config.dp == "reward":
         gaps.append(
             "Observations and actions have no noise. Where the reward follows from them, as in "
-            "the drone task, noising it hides nothing. Rewards of several steps add their epsilons."
+            "the drone task, noising it hides nothing; nor does it from an agent that is paid the "
+            "same reward. Rewards of several steps add their epsilons."
         )
     if config.dp == "sgd":
         gaps.append(

@@ -4,6 +4,7 @@ import json
 import math
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
@@ -37,6 +38,11 @@ def estimate(values: Sequence[float]) -> Estimate:
     )
 
 
+def _print_to_stderr() -> None:
+    """The parent's stdout is for results, and environments print what they like."""
+    sys.stdout = sys.stderr
+
+
 def in_parallel(
     function: Callable[..., Result], jobs: Mapping[Key, tuple[Any, ...]], workers: int | None = None
 ) -> Iterator[tuple[Key, Result]]:
@@ -45,7 +51,7 @@ def in_parallel(
     if workers <= 1:
         yield from ((key, function(*arguments)) for key, arguments in jobs.items())
         return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _print_to_stderr)
     try:
         keys = {pool.submit(function, *arguments): key for key, arguments in jobs.items()}
         yield from ((keys[future], future.result()) for future in as_completed(keys))

@@ -15,6 +15,7 @@ COVERAGE_RADIUS = 50.0
 COLLISION_DISTANCE = 10.0
 STEPS = 10
 _CLOSENESS_REACH = 400.0
+_MOST_OFFSETS = 1 << 21
 _HEADINGS = np.exp(2j * np.pi * np.arange(8) / 8)
 DISCRETE_MOVES = np.concatenate([[0], _HEADINGS, _HEADINGS * 0.4])
 
@@ -25,6 +26,10 @@ class DroneRules(Struct, frozen=True, forbid_unknown_fields=True):
     observation_range: Annotated[float, Meta(ge=0)] | None = None
     collision_penalty: Annotated[float, Meta(ge=0, le=100)] = 0.1
     discrete: bool = False
+
+    def copies_within_memory(self, wanted: int) -> int:
+        """Each copy holds an offset from every drone to everything else."""
+        return min(wanted, _MOST_OFFSETS // (self.drones * (self.drones + self.targets)))
 
     @property
     def observation_width(self) -> int:
