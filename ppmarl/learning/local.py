@@ -12,7 +12,6 @@ from ppmarl.config import Config
 from ppmarl.learning.actor import Actor
 from ppmarl.learning.heads import ChoiceHead
 from ppmarl.learning.memory import Rows
-from ppmarl.learning.networks import ChoiceCritic
 from ppmarl.learning.trainable import Trainable
 
 _MOST_ALTERNATIVES = 32
@@ -137,8 +136,7 @@ class LocalCritic:
         A curved critic's own slope at a one-hot corner can point away from the best choice.
         """
         head, action = self._behaviour.actor.head, proposal.action
-        linear = isinstance(self.trainable.module, ChoiceCritic)
-        if linear or not isinstance(head, ChoiceHead) or action.shape[1] > _MOST_ALTERNATIVES:
+        if not isinstance(head, ChoiceHead) or action.shape[1] > _MOST_ALTERNATIVES:
             return self.value(batch, action)
         with torch.no_grad():
             worth = torch.stack([self.value(batch, x) for x in head.alternatives(action)], dim=1)

@@ -14,7 +14,6 @@ _IMAGE_FEATURES = 64
 _LARGEST_IMAGE_SIDE = 24
 _FILTERS = 16
 _JOINT_UNITS = 32
-_ADVANTAGE_GAIN = 0.2
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
@@ -74,19 +73,6 @@ class Network(nn.Module):
         return outputs
 
 
-class ChoiceCritic(nn.Module):
-    """The state's value, plus a small advantage for each action: linear in the one-hot action."""
-
-    def __init__(self, spec: AgentSpec, hidden: Sequence[int], q_size: int) -> None:
-        super().__init__()
-        self.values = Network(spec.observation, 0, hidden, q_size * (1 + spec.action.width))
-
-    def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        values: Tensor = self.values(features).unflatten(-1, (-1, 1 + action.shape[-1]))
-        advantage = (values[..., 1:] * action.unsqueeze(-2)).sum(dim=-1)
-        return values[..., 0] + _ADVANTAGE_GAIN * advantage
-
-
 class FederatedQ(nn.Module):
     """FedQ: local action values, which teammates share, and a head over everyone's."""
 
@@ -127,8 +113,6 @@ class Architecture:
         sizes = (spec.feature_width, spec.action.width, self.q_size)
         if self.critic_factory:
             return _tried("critic_module", spec, self.critic_factory, sizes)
-        if len(spec.action.sizes) == 1:
-            return ChoiceCritic(spec, self.hidden, self.q_size)
         return Network(spec.observation, spec.action.width, self.hidden, self.q_size)
 
 

@@ -95,7 +95,9 @@ def _play(
     if task.batch is None:
         raise TaskError("logs cannot score a policy; name a simulator with --env")
     rules = task.drone_rules
-    copies = min(episodes, rules.copies_within_memory(_MOST_DRONE_COPIES) if rules else _MOST_COPIES)
+    copies = min(
+        episodes, rules.copies_within_memory(_MOST_DRONE_COPIES) if rules else _MOST_COPIES
+    )
     left = episodes // copies + (np.arange(copies) < episodes % copies)
     tally, returns, oracle = Tally(len(task.spec.agents), copies), [], []
     with closing(task.batch(copies, _EVALUATION_STREAM + seed)) as batch:

@@ -71,7 +71,10 @@ def resolve(task: Task, given: Mapping[str, Any]) -> Config:
 def _for_task(task: Task, dp: str) -> Settings:
     mode = _BY_MODE.get(dp, {})
     if rules := task.drone_rules:
-        sized = {"reward_range": (-rules.collision_penalty, 1.0), "copies": rules.copies_within_memory(1024)}
+        sized = {
+            "reward_range": (-rules.collision_penalty, 1.0),
+            "copies": rules.copies_within_memory(1024),
+        }
         return _DRONE | sized | mode | _DRONE_BY_MODE.get(dp, {})
     if task.logs:
         episodes = len(episode_starts(task.logs))
