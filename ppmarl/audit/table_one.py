@@ -23,7 +23,7 @@ from ppmarl.runs.sweep import in_parallel
 from ppmarl.storage import write_atomically
 
 _SEEDS, _MOST_SEEDS = 3, 100
-_QUICK = {"updates": 150, "decay_updates": 170, "exploration_updates": 50}
+_QUICK = {"updates": 150, "decay_updates": 220, "exploration_updates": 90}
 _CHOSEN_BY_ROW = {"algo", "critic", "scheme", "dp", "seed", "release_every", "release_loss"}
 _SLOWEST_FIRST = ("MADDPG-HE1", "PP-MARL-HE1")
 

@@ -14,11 +14,13 @@ _MEMORY_BYTES = 1 << 30
 _DRONE: Settings = {
     "updates": 250,
     "decay_updates": 250,
-    "exploration_updates": 80,
+    # More noise than this pays two drones for crowding one target, and they can stay that way.
+    "exploration": 0.12,
+    "exploration_updates": 90,
     "steps_per_update": 1,
     "memory_rows": 16_384,
     "hidden": (48, 48),
-    "discount": 0.6,
+    "discount": 0.75,
     "actor_lr": 6e-3,
     "critic_lr": 6e-3,
     "target_rate": 0.3,
@@ -38,7 +40,10 @@ _BY_MODE: dict[str, Settings] = {
         "actor_lr": 5e-3, "critic_lr": 1e-2, "mechanism": "laplace",
     },
 }  # fmt: skip
-_DRONE_BY_MODE = {"sgd": {"steps_per_update": 2}, "reward": {"steps_per_update": 4}}
+_DRONE_BY_MODE = {
+    "sgd": {"steps_per_update": 2, "exploration": 0.3, "discount": 0.6},
+    "reward": {"steps_per_update": 4, "exploration": 0.3, "discount": 0.6},
+}
 
 
 def resolve(task: Task, given: Mapping[str, Any]) -> Config:
