@@ -142,5 +142,5 @@ def _teammates_view(session: Session) -> list[str]:
         view = "An agent learns the total of its teammates' terms in each sampled row"
         view += "; in a team of two, that is the other's own." if 2 in sizes else "."
     else:
-        view = "An agent sees the TD error and its slope, from which it can recover teammates' q."
+        view = "An agent sees the TD error and its slope, which give away much of its teammates' q."
     return [view + (" DP-SGD gives no guarantee against teammates." * (session.config.dp == "sgd"))]
