@@ -23,5 +23,7 @@ for episode in range(4000):
 with tempfile.TemporaryDirectory() as folder:
     for recorder in recorders.values():
         recorder.save(folder)
-    run = ppmarl.train("logs", env_args={"folder": folder}, updates=300)
+    # With no simulator to correct the critics, a short horizon keeps their errors from growing.
+    settings = {"discount": 0.5, "updates": 250, "decay_updates": 250}
+    run = ppmarl.train("logs", env_args={"folder": folder}, **settings)
 print("Score:", ppmarl.evaluate(run.path, env="drone")["score"])
