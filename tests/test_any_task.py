@@ -17,7 +17,7 @@ from ppmarl.errors import ConfigError, TaskError
 from ppmarl.learning.heads import make_head
 from ppmarl.learning.rewards import VALUE_RANGE
 
-LEARN = {
+LEARN = OPEN | {
     "rows": 256,
     "local_steps": 4,
     "actor_every": 1,
@@ -60,7 +60,12 @@ def test_each_baseline_learns_to_copy_the_cue(train, algo):
 
 @pytest.mark.parametrize(("unit", "base"), [(1e-6, 0), (1, 1e4), (1e9, -5e9)])
 def test_private_rewards_of_any_scale_are_added_up_fairly(train, unit, base):
-    run = train(toy_envs.Favour, env_args={"unit": unit, "base": base}, **LEARN, **TOGETHER)
+    run = train(
+        toy_envs.Favour,
+        env_args={"unit": unit, "base": base},
+        **LEARN | {"scheme": "ckks"},
+        **TOGETHER,
+    )
     assert run.summary["agent_scores"]["b"] == pytest.approx(3 * (base + 3 * unit), rel=1e-9)
 
 
