@@ -1,5 +1,7 @@
 """The `ppmarl` command. Each command imports what it needs when it runs, so help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -27,6 +29,9 @@ app.add_typer(schemes.app, name="schemes")
 def main() -> None:
     # NumPy's matrices here are tiny, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Torch's imports make many objects, and collecting among them takes a second or more.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     sys.path.append("")  # Finds a `module:factory` in the working folder, and shadows nothing.
     try:
         app()
