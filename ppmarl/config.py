@@ -55,6 +55,10 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     memory_episodes: Count = 8192
     clip_norm: Positive = 0.003
 
+    tolerate: Annotated[int, Meta(ge=0, le=4096)] | None = None
+    aggregator: str = "mean"
+    attacks: dict[str, str] = {}
+
     rows: Annotated[int, Meta(ge=1, le=1 << 20)] = 2048
     local_steps: Small = 8
     actor_every: Small = 4

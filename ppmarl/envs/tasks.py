@@ -29,6 +29,11 @@ class Task:
     logs: list[Log] | None = None
     drone_rules: drone.DroneRules | None = None
 
+    @property
+    def one_team(self) -> bool:
+        """Known without playing it."""
+        return self.batch is None or self.drone_rules is not None
+
 
 def open_task(source: EnvSource, arguments: Mapping[str, Any]) -> Task:
     if source == LOGS:

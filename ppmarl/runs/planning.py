@@ -171,7 +171,7 @@ def _teams(task: Task, config: Config) -> Teams:
     if config.teams:
         return named_teams(task.spec.names, config.teams)
     everyone = tuple(range(len(task.spec.agents)))
-    if task.batch is None or task.drone_rules or len(everyone) == 1:
+    if task.batch is None or task.one_team or len(everyone) == 1:
         return (everyone,)
     with closing(task.batch(PROBE_COPIES, _PROBE_SEED)) as batch:
         return probe_teams(task.spec, batch)

@@ -1,0 +1,5 @@
+"""`ppmarl gossip` and `committee`."""
+
+import typer
+
+app = typer.Typer()

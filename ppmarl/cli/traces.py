@@ -1,0 +1,5 @@
+"""`ppmarl traces`."""
+
+import typer
+
+app = typer.Typer()
