@@ -21,6 +21,10 @@ class BudgetError(PpmarlError):
     """A charge would take a ledger past its privacy budget."""
 
 
+class RobustnessError(PpmarlError, ValueError):
+    """A robust rule cannot take these vectors or votes, or cannot withstand so many liars."""
+
+
 class RunFolderError(PpmarlError):
     """A run folder is missing, damaged, in use or in the way."""
 

@@ -2,10 +2,10 @@
 
 import pkgutil
 from collections.abc import Mapping
-from importlib.metadata import entry_points
 from typing import Any
 
 from ppmarl.errors import SchemeError
+from ppmarl.plugins import with_plug_ins
 from ppmarl.schemes.base import Capability, Scheme
 
 ENTRY_POINT_GROUP = "ppmarl.schemes"
@@ -17,9 +17,7 @@ _BUILT_IN = {
 
 
 def _table() -> dict[str, str]:
-    plug_ins = {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)}
-    # A plug-in never replaces a built-in scheme.
-    return _BUILT_IN | {name: plug_ins[name] for name in sorted(plug_ins.keys() - _BUILT_IN.keys())}
+    return with_plug_ins(_BUILT_IN, ENTRY_POINT_GROUP)
 
 
 def scheme_names() -> list[str]:
