@@ -61,6 +61,8 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     rows: Annotated[int, Meta(ge=1, le=1 << 20)] = 2048
     local_steps: Small = 8
+    local_epochs: Small = 1
+    error_gain: Positive = 1.0
     actor_every: Small = 4
     copies: Annotated[int, Meta(ge=1, le=1 << 16)] = 32
     steps_per_update: Small = 3
@@ -115,8 +117,9 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def _check_dp_sgd(self) -> None:
         if self.mechanism != "gaussian":
             raise ConfigError("dp sgd is accounted for Gaussian noise only; leave mechanism out")
-        if self.local_steps != 1:
-            raise ConfigError("dp sgd accounts for one step a sample, so local_steps must be 1")
+        for key in ("local_steps", "local_epochs"):
+            if getattr(self, key) != 1:
+                raise ConfigError(f"dp sgd accounts for one step a sample, so {key} must be 1")
 
     @property
     def releases_anything(self) -> bool:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ppmarl import randomness
 from ppmarl.errors import ConfigError
+from ppmarl.learning.passes import AutogradPasses
 from ppmarl.learning.trainable import Trainable, flatten
 
 _NOISE_DRAWS = 4  # As Opacus's secure mode does: one draw's low bits can give it away.
@@ -35,6 +36,8 @@ class PrivateTrainable(Trainable):
     ) -> None:
         super().__init__(module, device)
         self.clipping = clipping
+        # Every gradient must come from `gradient`, which clips and adds noise.
+        self.passes = AutogradPasses(self)
         self._layers = [
             layer
             for layer in module.modules()

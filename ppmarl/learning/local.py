@@ -1,7 +1,7 @@
 """What an agent learns by itself: its actor, and its local critic."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -10,13 +10,14 @@ from torch import Tensor
 from ppmarl.arrays import Array, State
 from ppmarl.config import Config
 from ppmarl.learning.actor import Actor
-from ppmarl.learning.heads import ChoiceHead
+from ppmarl.learning.heads import BoxHead, ChoiceHead
 from ppmarl.learning.memory import Rows
 from ppmarl.learning.trainable import Trainable
 
 _MOST_ALTERNATIVES = 32
 VALUE_GAIN = 0.25
 """Shrinks the jitter that Adam's steps put into q, beside the small effect of one action."""
+_through_tanh = torch.ops.aten.tanh_backward.default
 
 
 class Batch(NamedTuple):
@@ -81,7 +82,8 @@ class Behaviour:
 
     @torch.no_grad()
     def next_action(self, batch: Batch) -> Tensor:
-        return self.actor.head.greedy(self.trainable.target(batch.next_features), batch.next_mask)
+        outputs = self.trainable.run_target(batch.next_features)
+        return self.actor.head.greedy(outputs, batch.next_mask)
 
     def propose(self, batch: Batch) -> Proposal:
         config = self._config
@@ -99,6 +101,19 @@ class Behaviour:
         self.trainable.step(
             losses, self._config.actor_lr * self._config.learning_rate_share(update)
         )
+
+    def climb(self, batch: Batch, slope_at: Callable[[Tensor], Tensor], update: int) -> None:
+        """`propose` and `ascend` for a Box action, given the objective's slope along it."""
+        config, passes = self._config, self.trainable.passes
+        outputs = passes.trace(batch.features)
+        action, share = outputs.tanh(), 2 / outputs.shape[1]
+        pull = -slope_at(action)
+        if config.imitation:
+            pull.addcmul_(action - batch.action, batch.present, value=share * config.imitation)
+        pull = _through_tanh(pull, action)
+        pull.addcmul_(outputs, batch.present, value=share * config.action_penalty)
+        rate = config.actor_lr * config.learning_rate_share(update)
+        self.trainable.descend(passes.gradient(pull), rate)
 
     def state_dict(self) -> State:
         return {
@@ -124,11 +139,18 @@ class LocalCritic:
         self.trainable = trainable
         self._behaviour, self._config, self._bound = behaviour, config, bound
 
+    def _squashed(self, raw: Tensor) -> Tensor:
+        return (raw * (VALUE_GAIN / self._bound)).tanh()
+
     def _bounded(self, raw: Tensor, counts: Tensor) -> Tensor:
-        return (raw * (VALUE_GAIN / self._bound)).tanh() * (self._bound * counts)
+        return self._squashed(raw) * (self._bound * counts)
 
     def value(self, batch: Batch, action: Tensor) -> Tensor:
         return self._bounded(self.trainable.module(batch.features, action), batch.present)
+
+    def _worth(self, batch: Batch, action: Tensor) -> Tensor:
+        """`value`, with no gradient."""
+        return self._bounded(self.trainable.passes.run(batch.features, action), batch.present)
 
     def proposed_value(self, batch: Batch, proposal: Proposal) -> Tensor:
         """As `value`. Among a few choices, its slope is what each one is really worth.
@@ -138,8 +160,7 @@ class LocalCritic:
         head, action = self._behaviour.actor.head, proposal.action
         if not isinstance(head, ChoiceHead) or action.shape[1] > _MOST_ALTERNATIVES:
             return self.value(batch, action)
-        with torch.no_grad():
-            worth = torch.stack([self.value(batch, x) for x in head.alternatives(action)], dim=1)
+        worth = torch.stack([self._worth(batch, x) for x in head.alternatives(action)], dim=1)
         return (action[..., None] * worth).sum(dim=1) / len(head.sizes)
 
     def replayed_value(self, batch: Batch) -> Tensor:
@@ -148,12 +169,12 @@ class LocalCritic:
 
     @torch.no_grad()
     def next_value(self, batch: Batch) -> Tensor:
-        raw = self.trainable.target(batch.next_features, self._behaviour.next_action(batch))
+        raw = self.trainable.run_target(batch.next_features, self._behaviour.next_action(batch))
         return self._bounded(raw, batch.continuing)
 
     @torch.no_grad()
     def values(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self.value(batch, batch.action), self.next_value(batch)
+        return self._worth(batch, batch.action), self.next_value(batch)
 
     def descend(self, row_losses: Tensor, update: int) -> None:
         config = self._config
@@ -166,18 +187,38 @@ class LocalCritic:
         1/N of the joined model's. The actor raises g·q(o, π(o)).
         """
         config, steps = self._config, self._config.local_steps
-        goal = (slopes * q).sum(dim=-1, keepdim=True) - error
-        minibatches = zip(
-            batch.parts(steps), goal.tensor_split(steps), slopes.tensor_split(steps), strict=True
+        goal = (slopes * q).sum(dim=-1, keepdim=True) - config.error_gain * error
+        gains = slopes * batch.present
+        minibatches = list(
+            zip(
+                batch.parts(steps), goal.tensor_split(steps), gains.tensor_split(steps), strict=True
+            )
         )
-        for step, (part, part_goal, part_slopes) in enumerate(minibatches):
-            mine = (part_slopes * self.replayed_value(part)).sum(dim=-1, keepdim=True)
-            self.descend((mine - part_goal).square() / 2, update)
+        for step, (part, part_goal, part_gains) in enumerate(minibatches * config.local_epochs):
+            self._fit(part, part_goal, part_gains, update)
             if actor_steps_now(config, step):
-                proposal = self._behaviour.propose(part)
-                objective = part_slopes * self.proposed_value(part, proposal)
-                self._behaviour.ascend(proposal, objective, update)
+                self._improve_actor(part, part_gains, update)
         self.move_targets()
+
+    def _fit(self, batch: Batch, goal: Tensor, gains: Tensor, update: int) -> None:
+        config, passes = self._config, self.trainable.passes
+        squashed = self._squashed(passes.trace(batch.features, batch.action))
+        miss = (gains * squashed).sum(dim=-1, keepdim=True).mul_(self._bound).sub_(goal)
+        pull = _through_tanh(gains * miss.mul_(VALUE_GAIN), squashed)
+        rate = config.critic_lr * config.learning_rate_share(update)
+        self.trainable.descend(passes.gradient(pull), rate)
+
+    def _improve_actor(self, batch: Batch, gains: Tensor, update: int) -> None:
+        def pull(raw: Tensor) -> Tensor:
+            through: Tensor = _through_tanh(gains * VALUE_GAIN, self._squashed(raw))
+            return through
+
+        behaviour, passes = self._behaviour, self.trainable.passes
+        if isinstance(behaviour.actor.head, BoxHead):
+            behaviour.climb(batch, lambda x: passes.slope(batch.features, x, pull), update)
+        else:
+            proposal = behaviour.propose(batch)
+            behaviour.ascend(proposal, gains * self.proposed_value(batch, proposal), update)
 
     def learn_alone(self, batch: Batch, update: int) -> None:
         """DDPG: a team of one."""

@@ -1,14 +1,14 @@
 """A module with its optimiser and its slowly following target."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from ppmarl.arrays import State
 from ppmarl.errors import ConfigError
+from ppmarl.learning.passes import AutogradPasses, DensePasses, Passes, is_dense
 
 
 def _gather(module: nn.Module) -> tuple[list[nn.Parameter], Tensor]:
@@ -35,6 +35,10 @@ class Trainable:
         self._buffers = list(zip(self.target.buffers(), self.module.buffers(), strict=True))
         self._moments = [torch.zeros_like(self.weights) for _ in range(2)]
         self._steps = torch.zeros((), device=device)
+        self.passes: Passes = AutogradPasses(self)
+        self.run_target: Callable[..., Tensor] = self.target
+        if is_dense(self.module):
+            self.passes, self.run_target = DensePasses(self.module), DensePasses(self.target).run
 
     def forward(self, *inputs: Tensor) -> Tensor:
         """The pass whose gradient the next `gradient` call takes."""
@@ -50,12 +54,12 @@ class Trainable:
         self.descend(self.gradient(row_losses), learning_rate)
 
     def descend(self, gradient: Tensor, learning_rate: float) -> None:
-        # The functional form: torch.optim.Adam imports the compiler, which takes over a second.
+        # Adam's own kernel: its wrappers take several times as long, and import the compiler.
         first, second = self._moments
-        adam(
-            [self.weights], [gradient], [first], [second], [], [self._steps],
-            fused=True, amsgrad=False, beta1=0.9, beta2=0.999, lr=learning_rate,
-            weight_decay=0.0, eps=1e-8, maximize=False,
+        torch._fused_adam_(
+            [self.weights], [gradient], [first], [second], [], [self._steps.add_(1)],
+            lr=learning_rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
+            amsgrad=False, maximize=False,
         )  # fmt: skip
 
     def move_target(self, rate: float) -> None:

@@ -1,0 +1,67 @@
+"""The hand-written chain rule against autograd."""
+
+import pytest
+import torch
+from conftest import make_driver
+
+from ppmarl.envs.layouts import Field
+from ppmarl.errors import ConfigError
+from ppmarl.learning.networks import Network
+from ppmarl.learning.passes import AutogradPasses, DensePasses
+from ppmarl.learning.trainable import Trainable
+
+
+@pytest.mark.parametrize("hidden", [(), (7,), (9, 4, 6)])
+def test_dense_passes_equal_autograds(hidden):
+    torch.manual_seed(len(hidden))
+    network = Trainable(Network([Field("box", (5,), "float32")], 2, hidden, 3), "cpu")
+    assert isinstance(network.passes, DensePasses)
+    network.weights.mul_(3)
+    features, action, pull = torch.randn(50, 5), torch.randn(50, 2), torch.randn(50, 3)
+    by_hand, by_autograd = (
+        (x.trace(features, action), x.gradient(pull), x.slope(features, action, torch.cos))
+        for x in (network.passes, AutogradPasses(network))
+    )
+    torch.testing.assert_close(by_hand, by_autograd)
+
+
+def test_the_adam_step_follows_kingma_and_ba():
+    network = Trainable(torch.nn.Linear(4, 3), "cpu")
+    expected, first, second = network.weights.clone(), 0, 0
+    for step, gradient in enumerate(torch.randn(5, 15), 1):
+        network.descend(gradient, 0.1)
+        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+        expected -= 0.1 * first / (1 - 0.9**step) / ((second / (1 - 0.999**step)).sqrt() + 1e-8)
+    torch.testing.assert_close(network.weights, expected)
+
+
+def test_climbing_equals_ascending_with_both_penalties():
+    agent = make_driver(scheme="none", imitation=0.5, action_penalty=0.3).agents[0]
+    behaviour, steps = agent.behaviour, []
+    behaviour.trainable.descend = lambda gradient, rate: steps.append(gradient)
+    rows = agent.memory.stored()
+    rows.present[::3] = False
+    batch = behaviour.batch(rows, rows.reward)
+    slope = torch.randn_like(batch.action)
+    behaviour.climb(batch, lambda action: slope, 1)
+    proposal = behaviour.propose(batch)
+    behaviour.ascend(proposal, slope * proposal.action, 1)
+    torch.testing.assert_close(*steps)
+
+
+def test_epochs_repeat_the_steps_and_the_gain_scales_the_error():
+    def critic_gradients(**settings):
+        driver = make_driver(scheme="none", dp="none", local_steps=2, **settings)
+        steps = []
+        driver.agents[0].critic.trainable.descend = lambda x, rate: steps.append(x)
+        driver.exchange(1)
+        return torch.stack(steps)
+
+    torch.testing.assert_close(
+        critic_gradients(local_epochs=3, error_gain=2), 2 * critic_gradients().repeat(3, 1)
+    )
+
+
+def test_dp_sgd_refuses_a_second_epoch():
+    with pytest.raises(ConfigError, match="local_epochs must be 1"):
+        make_driver(dp="sgd", local_epochs=2)
