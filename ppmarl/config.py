@@ -18,9 +18,11 @@ Small = Annotated[int, Meta(ge=1, le=4096)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Share = Annotated[float, Meta(gt=0, le=1)]
+Fraction = Annotated[float, Meta(ge=0, lt=1)]
 Algorithm = Literal["ppmarl", "ddpg", "maddpg", "facmac", "fedq", "fedavg"]
 CriticName = Literal["sum", "linear", "quadratic", "relu"]
 DpMode = Literal["release", "reward", "sgd", "none"]
+NetworkName = Literal["mlp", "pairwise"]
 NoiseName = Literal["gaussian", "laplace"]
 ENCRYPTED_ALGORITHMS = ("ppmarl", "fedavg")
 _LARGEST_FILE = 1 << 20
@@ -67,10 +69,12 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     copies: Annotated[int, Meta(ge=1, le=1 << 16)] = 32
     steps_per_update: Small = 3
     memory_rows: Count = 50_000
+    network: NetworkName = "mlp"
     hidden: Annotated[tuple[Small, ...], Meta(max_length=16)] = (64, 64)
-    discount: Annotated[float, Meta(ge=0, lt=1)] = 0.9
+    discount: Fraction = 0.9
     actor_lr: Positive = 3e-3
     critic_lr: Positive = 5e-3
+    adam_betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     decay_updates: Count = 600
     target_rate: Share = 0.2
     exploration: Amount = 0.3
@@ -102,6 +106,16 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             self._check_baseline()
         if self.dp == "sgd":
             self._check_dp_sgd()
+        if self.network == "pairwise":
+            self._check_pairwise()
+
+    def _check_pairwise(self) -> None:
+        if self.algo not in ("ppmarl", "ddpg", "fedavg"):
+            raise ConfigError(f"algo {self.algo} cannot use network pairwise; leave network out")
+        if self.dp == "sgd":
+            raise ConfigError("dp sgd cannot train network pairwise; leave network out")
+        if self.actor_module or self.critic_module:
+            raise ConfigError("network pairwise replaces both modules; leave it or them out")
 
     def _check_baseline(self) -> None:
         fixed = {"dp": "none", "critic": "sum", "q_size": 1, "release_loss": False}
@@ -166,7 +180,8 @@ def make_config(settings: Mapping[str, Any]) -> Config:
         key = place.rstrip("`").partition("[")[0]
         if key not in settings:
             raise ConfigError(problem) from error
-        if (kind := Config.__annotations__[key]) in (Algorithm, CriticName, DpMode, NoiseName):
+        kind = Config.__annotations__[key]
+        if kind in (Algorithm, CriticName, DpMode, NetworkName, NoiseName):
             problem = f"it must be one of {', '.join(get_args(kind))}"
         raise ConfigError(f"bad setting {key} = {settings[key]!r}: {problem}") from error
 

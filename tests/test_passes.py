@@ -1,5 +1,6 @@
 """The hand-written chain rule against autograd."""
 
+import numpy as np
 import pytest
 import torch
 from conftest import make_driver
@@ -18,8 +19,9 @@ def test_dense_passes_equal_autograds(hidden):
     assert isinstance(network.passes, DensePasses)
     network.weights.mul_(3)
     features, action, pull = torch.randn(50, 5), torch.randn(50, 2), torch.randn(50, 3)
+    array, pull = action.numpy(), pull.numpy()
     by_hand, by_autograd = (
-        (x.trace(features, action), x.gradient(pull), x.slope(features, action, torch.cos))
+        (x.trace(features, action), x.gradient(pull), x.slope(features, array, np.cos))
         for x in (network.passes, AutogradPasses(network))
     )
     torch.testing.assert_close(by_hand, by_autograd)
@@ -43,7 +45,7 @@ def test_climbing_equals_ascending_with_both_penalties():
     rows.present[::3] = False
     batch = behaviour.batch(rows, rows.reward)
     slope = torch.randn_like(batch.action)
-    behaviour.climb(batch, lambda action: slope, 1)
+    behaviour.climb(batch, lambda action: slope.numpy(), 1)
     proposal = behaviour.propose(batch)
     behaviour.ascend(proposal, slope * proposal.action, 1)
     torch.testing.assert_close(*steps)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from ppmarl.arrays import Array
 from ppmarl.envs.layouts import AgentSpec
 from ppmarl.learning.heads import make_head
+from ppmarl.learning.pairwise import PairwiseActor, describe
 
 _FEATURE_LIMIT = 10.0
 
@@ -45,6 +46,8 @@ class Actor(nn.Module):
     def split(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Flat observations -> the networks' features, and the action mask."""
         width = self.spec.feature_width
+        if isinstance(self.network, PairwiseActor):  # Rescaling would distort the geometry.
+            return describe(observations, self.network.targets), observations[..., width:]
         features = (observations[..., :width] - self.shift) * self.scale
         return features.clamp(-_FEATURE_LIMIT, _FEATURE_LIMIT), observations[..., width:]
 

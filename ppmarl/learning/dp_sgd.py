@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ppmarl import randomness
 from ppmarl.errors import ConfigError
 from ppmarl.learning.passes import AutogradPasses
-from ppmarl.learning.trainable import Trainable, flatten
+from ppmarl.learning.trainable import USUAL_BETAS, Betas, Trainable, flatten
 
 _NOISE_DRAWS = 4  # As Opacus's secure mode does: one draw's low bits can give it away.
 
@@ -32,9 +32,14 @@ class PrivateTrainable(Trainable):
     """`input_widths` describes the module's inputs, for a trial run that shows it is safe."""
 
     def __init__(
-        self, module: nn.Module, device: str, clipping: Clipping, input_widths: list[int]
+        self,
+        module: nn.Module,
+        device: str,
+        clipping: Clipping,
+        input_widths: list[int],
+        betas: Betas = USUAL_BETAS,
     ) -> None:
-        super().__init__(module, device)
+        super().__init__(module, device, betas)
         self.clipping = clipping
         # Every gradient must come from `gradient`, which clips and adds noise.
         self.passes = AutogradPasses(self)

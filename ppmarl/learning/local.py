@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,12 +13,12 @@ from ppmarl.config import Config
 from ppmarl.learning.actor import Actor
 from ppmarl.learning.heads import BoxHead, ChoiceHead
 from ppmarl.learning.memory import Rows
+from ppmarl.learning.passes import DensePasses, torch_threads_for_numpy
 from ppmarl.learning.trainable import Trainable
 
 _MOST_ALTERNATIVES = 32
 VALUE_GAIN = 0.25
 """Shrinks the jitter that Adam's steps put into q, beside the small effect of one action."""
-_through_tanh = torch.ops.aten.tanh_backward.default
 
 
 class Batch(NamedTuple):
@@ -70,6 +71,8 @@ class Behaviour:
     def look(self, observations: Array) -> tuple[Tensor, Tensor]:
         """The network's outputs for acting, and the action mask."""
         features, mask = self.actor.split(self.tensor(observations))
+        if isinstance(self.trainable.passes, DensePasses):  # It has no modes to switch.
+            return self.actor.network(features), mask
         outputs = self.actor.network.eval()(features)
         self.actor.network.train()
         return outputs, mask
@@ -82,8 +85,7 @@ class Behaviour:
 
     @torch.no_grad()
     def next_action(self, batch: Batch) -> Tensor:
-        outputs = self.trainable.run_target(batch.next_features)
-        return self.actor.head.greedy(outputs, batch.next_mask)
+        return self.actor.head.greedy(self.trainable.target(batch.next_features), batch.next_mask)
 
     def propose(self, batch: Batch) -> Proposal:
         config = self._config
@@ -102,16 +104,15 @@ class Behaviour:
             losses, self._config.actor_lr * self._config.learning_rate_share(update)
         )
 
-    def climb(self, batch: Batch, slope_at: Callable[[Tensor], Tensor], update: int) -> None:
+    def climb(self, batch: Batch, slope_at: Callable[[Array], Array], update: int) -> None:
         """`propose` and `ascend` for a Box action, given the objective's slope along it."""
         config, passes = self._config, self.trainable.passes
         outputs = passes.trace(batch.features)
-        action, share = outputs.tanh(), 2 / outputs.shape[1]
-        pull = -slope_at(action)
+        action, counts = np.tanh(outputs), to_array(batch.present) * (2 / outputs.shape[1])
+        rise = slope_at(action)
         if config.imitation:
-            pull.addcmul_(action - batch.action, batch.present, value=share * config.imitation)
-        pull = _through_tanh(pull, action)
-        pull.addcmul_(outputs, batch.present, value=share * config.action_penalty)
+            rise = rise - config.imitation * counts * (action - to_array(batch.action))
+        pull = config.action_penalty * counts * outputs - rise * (1 - action * action)
         rate = config.actor_lr * config.learning_rate_share(update)
         self.trainable.descend(passes.gradient(pull), rate)
 
@@ -139,18 +140,11 @@ class LocalCritic:
         self.trainable = trainable
         self._behaviour, self._config, self._bound = behaviour, config, bound
 
-    def _squashed(self, raw: Tensor) -> Tensor:
-        return (raw * (VALUE_GAIN / self._bound)).tanh()
-
     def _bounded(self, raw: Tensor, counts: Tensor) -> Tensor:
-        return self._squashed(raw) * (self._bound * counts)
+        return (raw * (VALUE_GAIN / self._bound)).tanh() * (self._bound * counts)
 
     def value(self, batch: Batch, action: Tensor) -> Tensor:
         return self._bounded(self.trainable.module(batch.features, action), batch.present)
-
-    def _worth(self, batch: Batch, action: Tensor) -> Tensor:
-        """`value`, with no gradient."""
-        return self._bounded(self.trainable.passes.run(batch.features, action), batch.present)
 
     def proposed_value(self, batch: Batch, proposal: Proposal) -> Tensor:
         """As `value`. Among a few choices, its slope is what each one is really worth.
@@ -160,7 +154,8 @@ class LocalCritic:
         head, action = self._behaviour.actor.head, proposal.action
         if not isinstance(head, ChoiceHead) or action.shape[1] > _MOST_ALTERNATIVES:
             return self.value(batch, action)
-        worth = torch.stack([self._worth(batch, x) for x in head.alternatives(action)], dim=1)
+        with torch.no_grad():
+            worth = torch.stack([self.value(batch, x) for x in head.alternatives(action)], dim=1)
         return (action[..., None] * worth).sum(dim=1) / len(head.sizes)
 
     def replayed_value(self, batch: Batch) -> Tensor:
@@ -169,12 +164,12 @@ class LocalCritic:
 
     @torch.no_grad()
     def next_value(self, batch: Batch) -> Tensor:
-        raw = self.trainable.run_target(batch.next_features, self._behaviour.next_action(batch))
+        raw = self.trainable.target(batch.next_features, self._behaviour.next_action(batch))
         return self._bounded(raw, batch.continuing)
 
     @torch.no_grad()
     def values(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self._worth(batch, batch.action), self.next_value(batch)
+        return self.value(batch, batch.action), self.next_value(batch)
 
     def descend(self, row_losses: Tensor, update: int) -> None:
         config = self._config
@@ -188,37 +183,40 @@ class LocalCritic:
         """
         config, steps = self._config, self._config.local_steps
         goal = (slopes * q).sum(dim=-1, keepdim=True) - config.error_gain * error
-        gains = slopes * batch.present
-        minibatches = list(
-            zip(
-                batch.parts(steps), goal.tensor_split(steps), gains.tensor_split(steps), strict=True
-            )
-        )
-        for step, (part, part_goal, part_gains) in enumerate(minibatches * config.local_epochs):
-            self._fit(part, part_goal, part_gains, update)
-            if actor_steps_now(config, step):
-                self._improve_actor(part, part_gains, update)
+        columns = (np.array_split(to_array(x), steps) for x in (goal, slopes * batch.present))
+        minibatches = list(zip(batch.parts(steps), *columns, strict=True)) * config.local_epochs
+        with torch_threads_for_numpy():
+            for step, (part, part_goal, part_slopes) in enumerate(minibatches):
+                self._fit(part, part_goal, part_slopes, update)
+                if actor_steps_now(config, step):
+                    self._improve_actor(part, part_slopes, update)
         self.move_targets()
 
-    def _fit(self, batch: Batch, goal: Tensor, gains: Tensor, update: int) -> None:
+    def _share_and_slope(self, raw: Array, slopes: Array) -> tuple[Array, Array]:
+        """g·q for each number of q, and its slope along the network's output."""
+        squashed = np.tanh(raw * (VALUE_GAIN / self._bound))
+        weighted = slopes * squashed
+        return self._bound * weighted, VALUE_GAIN * (slopes - weighted * squashed)
+
+    def _fit(self, batch: Batch, goal: Array, slopes: Array, update: int) -> None:
         config, passes = self._config, self.trainable.passes
-        squashed = self._squashed(passes.trace(batch.features, batch.action))
-        miss = (gains * squashed).sum(dim=-1, keepdim=True).mul_(self._bound).sub_(goal)
-        pull = _through_tanh(gains * miss.mul_(VALUE_GAIN), squashed)
-        rate = config.critic_lr * config.learning_rate_share(update)
-        self.trainable.descend(passes.gradient(pull), rate)
+        share, slope = self._share_and_slope(passes.trace(batch.features, batch.action), slopes)
+        gradient = passes.gradient((share.sum(axis=1, keepdims=True) - goal) * slope)
+        self.trainable.descend(gradient, config.critic_lr * config.learning_rate_share(update))
 
-    def _improve_actor(self, batch: Batch, gains: Tensor, update: int) -> None:
-        def pull(raw: Tensor) -> Tensor:
-            through: Tensor = _through_tanh(gains * VALUE_GAIN, self._squashed(raw))
-            return through
+    def _improve_actor(self, batch: Batch, slopes: Array, update: int) -> None:
+        def slope_at(action: Array) -> Array:
+            return self.trainable.passes.slope(
+                batch.features, action, lambda raw: self._share_and_slope(raw, slopes)[1]
+            )
 
-        behaviour, passes = self._behaviour, self.trainable.passes
+        behaviour = self._behaviour
         if isinstance(behaviour.actor.head, BoxHead):
-            behaviour.climb(batch, lambda x: passes.slope(batch.features, x, pull), update)
+            behaviour.climb(batch, slope_at, update)
         else:
             proposal = behaviour.propose(batch)
-            behaviour.ascend(proposal, gains * self.proposed_value(batch, proposal), update)
+            objective = behaviour.tensor(slopes) * self.proposed_value(batch, proposal)
+            behaviour.ascend(proposal, objective, update)
 
     def learn_alone(self, batch: Batch, update: int) -> None:
         """DDPG: a team of one."""

@@ -1,7 +1,7 @@
 """A module with its optimiser and its slowly following target."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from ppmarl.arrays import State
 from ppmarl.errors import ConfigError
 from ppmarl.learning.passes import AutogradPasses, DensePasses, Passes, is_dense
+
+Betas = tuple[float, float]
+USUAL_BETAS = (0.9, 0.999)
 
 
 def _gather(module: nn.Module) -> tuple[list[nn.Parameter], Tensor]:
@@ -26,7 +29,8 @@ def flatten(tensors: Sequence[Tensor]) -> Tensor:
 
 
 class Trainable:
-    def __init__(self, module: nn.Module, device: str) -> None:
+    def __init__(self, module: nn.Module, device: str, betas: Betas = USUAL_BETAS) -> None:
+        self._betas = betas
         self.module = module.to(device)
         self.target = copy.deepcopy(self.module).eval()
         self.parameters, self.weights = _gather(self.module)
@@ -35,10 +39,8 @@ class Trainable:
         self._buffers = list(zip(self.target.buffers(), self.module.buffers(), strict=True))
         self._moments = [torch.zeros_like(self.weights) for _ in range(2)]
         self._steps = torch.zeros((), device=device)
-        self.passes: Passes = AutogradPasses(self)
-        self.run_target: Callable[..., Tensor] = self.target
-        if is_dense(self.module):
-            self.passes, self.run_target = DensePasses(self.module), DensePasses(self.target).run
+        dense = is_dense(self.module)
+        self.passes: Passes = DensePasses(self.module) if dense else AutogradPasses(self)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         """The pass whose gradient the next `gradient` call takes."""
@@ -58,8 +60,8 @@ class Trainable:
         first, second = self._moments
         torch._fused_adam_(
             [self.weights], [gradient], [first], [second], [], [self._steps.add_(1)],
-            lr=learning_rate, beta1=0.9, beta2=0.999, weight_decay=0.0, eps=1e-8,
-            amsgrad=False, maximize=False,
+            lr=learning_rate, beta1=self._betas[0], beta2=self._betas[1],
+            weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
         )  # fmt: skip
 
     def move_target(self, rate: float) -> None:
