@@ -1,0 +1,86 @@
+"""The delay model. docs/iov.md gives the reason for each constant.
+
+Demand is [..., zones], in units of one controller's capacity. A split has, for each station, the
+share that it serves of each zone that it covers: [..., covered]. The cloud serves the rest.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppmarl.arrays import Array
+from ppmarl.errors import TaskError
+
+RADIO_MS = 2.0
+MS_PER_KM = 1.0
+SERVICE_MS = 2.0
+CLOUD_MS = 25.0
+SATURATION = 0.9
+Split = Sequence[Array]
+
+
+def queue_delay(utilisation: Array) -> Array:
+    """Milliseconds in an M/M/1 queue, service included. Past saturation, along its tangent."""
+    idle = 1 - np.minimum(utilisation, SATURATION)
+    delay: Array = SERVICE_MS * (1 / idle + np.maximum(utilisation - SATURATION, 0) / idle**2)
+    return delay
+
+
+def zone_centres(side: float, zones: int) -> Array:
+    """Kilometres east + i·north of the south-west corner, row by row from the south."""
+    ticks = (np.arange(zones) + 0.5) * side / zones
+    centres: Array = (ticks + 1j * ticks[:, None]).ravel()
+    return centres
+
+
+class Network:
+    def __init__(self, stations: Array, radii: Array, centres: Array) -> None:
+        self.stations, self.radii, self.centres = stations, radii, centres
+        # Rounded, so that stations which are equally far tie.
+        distances = np.abs(stations[:, None] - centres).round(9)
+        in_range = distances <= radii[:, None]
+        self.covered = [np.flatnonzero(row) for row in in_range]
+        for station in np.flatnonzero(~in_range.any(axis=1)):
+            raise TaskError(
+                f"station {station} reaches no zone's centre; stations are in km east and north "
+                "of the square's south-west corner: move it, or raise radius or zones"
+            )
+        self._reach = np.where(in_range, distances, np.inf)
+        access = RADIO_MS + MS_PER_KM * distances
+        self.cloud_delay: Array = access.min(axis=0) + CLOUD_MS
+        self.head_start = [
+            (self.cloud_delay - own)[zones] for own, zones in zip(access, self.covered, strict=True)
+        ]
+        """By station and covered zone: how much sooner than the cloud it is, queueing aside."""
+
+    def split(self, bids: Sequence[Array]) -> Split:
+        """A bid is the share asked for. A zone that is overbid is divided in proportion."""
+        bids = [np.clip(own, 0, 1) for own in bids]
+        asked = np.zeros((*bids[0].shape[:-1], len(self.centres)))
+        for own, zones in zip(bids, self.covered, strict=True):
+            asked[..., zones] += own
+        asked = np.maximum(asked, 1)
+        return [own / asked[..., zones] for own, zones in zip(bids, self.covered, strict=True)]
+
+    def nearest_split(self) -> Split:
+        """DB: each zone goes to the nearest station in range, and ties share it."""
+        nearest = self._reach == self._reach.min(axis=0)
+        return self.split([1.0 * x[zones] for x, zones in zip(nearest, self.covered, strict=True)])
+
+    def cloud_split(self) -> Split:
+        """RC: the cloud serves everything."""
+        return [np.zeros(len(zones)) for zones in self.covered]
+
+    def savings(self, demand: Array, split: Split) -> Array:
+        """Demand × ms that each station's requests gain over the cloud: [stations, ...]."""
+        saved = []
+        for shares, zones, head_start in zip(split, self.covered, self.head_start, strict=True):
+            served = shares * demand[..., zones]
+            utilisation = served.sum(axis=-1)
+            saved.append(served @ head_start - utilisation * queue_delay(utilisation))
+        return np.array(saved)
+
+    def total_delay(self, demand: Array, split: Split) -> Array:
+        """Demand × ms, over all zones: [...]. Divide by the demand for the mean."""
+        total: Array = demand @ self.cloud_delay - self.savings(demand, split).sum(axis=0)
+        return total
