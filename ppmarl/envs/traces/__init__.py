@@ -1,0 +1,1 @@
+"""Vehicle traces: GPS fixes as fleets export them, and gridded counts."""

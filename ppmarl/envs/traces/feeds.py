@@ -1,0 +1,118 @@
+"""JSON records and GTFS-realtime feeds, as columns of text by role."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+from msgspec import Raw, Struct
+
+from ppmarl.envs.traces.columns import NEEDED, find_columns
+from ppmarl.envs.traces.tables import Table
+from ppmarl.errors import TaskError
+
+_SAMPLE_RECORDS = 1000
+_CHUNK_RECORDS = 100_000
+_FEED_KEYS = {"header", "entity"}
+_FEED_COLUMNS = {
+    "vehicle": "vehicle.vehicle.id",
+    "time": "vehicle.timestamp",
+    "latitude": "vehicle.position.latitude",
+    "longitude": "vehicle.position.longitude",
+}
+Cell = str | int | float | None
+
+
+class _Part(Struct, frozen=True, gc=False):
+    """A feed's header, a position or a vehicle's descriptor: the fields that are used of each."""
+
+    id: Cell = None
+    label: Cell = None
+    timestamp: Cell = None
+    latitude: Cell = None
+    longitude: Cell = None
+
+
+_ABSENT = _Part()
+
+
+class _Vehicle(Struct, gc=False):
+    vehicle: _Part | None = None
+    position: _Part | None = None
+    timestamp: Cell = None
+
+
+class _Entity(Struct, gc=False):
+    id: Cell = None
+    vehicle: _Vehicle | None = None
+
+
+class _Feed(Struct, gc=False):
+    header: _Part = _ABSENT
+    entity: list[_Entity] = []
+
+
+def read_json(path: Path, columns: str | None) -> Table:
+    records = _records(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+    if not records:
+        raise TaskError("it holds no fixes")
+    decoder = msgspec.json.Decoder(dict[str, Raw])
+    keys = list({key: None for x in records[:_SAMPLE_RECORDS] for key in decoder.decode(x)})
+    if _FEED_KEYS & set(keys):
+        names, chunks = _FEED_COLUMNS, _feed_chunks(records)
+    else:
+        names = {role: keys[place] for role, place in find_columns(keys, columns).items()}
+        chunks = _record_chunks(records, names)
+    return Table(pl.concat(chunks).lazy().with_columns(overlong=False), names)
+
+
+def _records(data: bytes) -> list[Raw]:
+    """From an array, an object around one array, a feed, or one record or feed a line."""
+    try:
+        document = msgspec.json.decode(data, type=list[Raw] | dict[str, Raw])
+    except msgspec.DecodeError as error:
+        if "trailing characters" not in str(error):
+            raise
+        return msgspec.json.Decoder(Raw).decode_lines(data)
+    if isinstance(document, list):
+        return document
+    arrays = {key: x for key, x in document.items() if bytes(memoryview(x)[:1]) == b"["}
+    if _FEED_KEYS & document.keys() or not arrays:
+        return [Raw(data)]
+    if len(arrays) > 1:
+        raise TaskError(f"it holds several arrays, {list(arrays)!s:.200}; keep the one of fixes")
+    return msgspec.json.decode(arrays.popitem()[1], type=list[Raw])
+
+
+def _record_chunks(records: list[Raw], names: dict[str, str]) -> Iterator[pl.DataFrame]:
+    fields = [(role, Cell, None) for role in names]
+    record: Any = msgspec.defstruct("Record", fields, rename=names, gc=False)
+    decode = msgspec.json.Decoder(list[record]).decode
+    for start in range(0, len(records), _CHUNK_RECORDS):
+        chunk = decode(b"[%b]" % b",".join(records[start : start + _CHUNK_RECORDS]))
+        yield _texts(list(names), list(map(msgspec.structs.astuple, chunk)))
+
+
+def _feed_chunks(feeds: list[Raw]) -> Iterator[pl.DataFrame]:
+    """What the specification leaves optional falls back on the entity and the feed's header."""
+    rows: list[tuple[Cell, ...]] = []
+    for feed in map(msgspec.json.Decoder(_Feed).decode, feeds):
+        for entity in feed.entity:
+            seen = entity.vehicle or _Vehicle()
+            who, where = seen.vehicle or _ABSENT, seen.position or _ABSENT
+            name = next((x for x in (who.id, who.label) if x not in (None, "")), entity.id)
+            time = seen.timestamp or feed.header.timestamp
+            rows.append((name, time, where.latitude, where.longitude))
+        if len(rows) >= _CHUNK_RECORDS:
+            yield _texts(NEEDED, rows)
+            rows = []
+    yield _texts(NEEDED, rows)
+
+
+def _texts(roles: Sequence[str], rows: list[tuple[Cell, ...]]) -> pl.DataFrame:
+    return pl.DataFrame(
+        pl.Series(role, [row[place] for row in rows], pl.String, strict=False)
+        for place, role in enumerate(roles)
+    )
