@@ -48,7 +48,9 @@ def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, Any]:
 
 
 def train(
-    env: Annotated[str, Argument(metavar="ENV", help="drone, logs, or module:factory.")],
+    env: Annotated[
+        str, Argument(metavar="ENV", help="drone, iov, gridworld, logs, or module:factory.")
+    ],
     algo: Annotated[
         str | None, _choice("ppmarl|ddpg|maddpg|facmac|fedq|fedavg", "Algorithm")
     ] = None,
@@ -109,6 +111,15 @@ def _score_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
     if result["score"] is None:
         return [("Score", "none, as there is no simulator; use ppmarl evaluate --env")]
     spread = f" ± {error:.2g}" if (error := result["standard_error"]) else ""
+    if "baselines" in result:
+        score, best, count = result["score"], result["oracle"], result["episodes"]
+        days = f"{count} {result['demand']} day{'s' * (count > 1)}"
+        return [
+            ("Mean delay", f"{score:.2f}{spread} ms over {days}"),
+            ("Optimum", f"{best:.2f} ms; the policy is {score / best - 1:.1%} above it"),
+            ("Nearest station (DB)", f"{result['baselines']['DB']:.2f} ms"),
+            ("Cloud only (RC)", f"{result['baselines']['RC']:.2f} ms"),
+        ]
     rows = [("Score", f"{result['score']:.4g}{spread} over {result['episodes']} episodes")]
     if oracle := result.get("oracle"):
         rows.append(("Share of the oracle", f"{result['score'] / oracle:.1%} of {oracle:.4g}"))
@@ -132,7 +143,7 @@ def _training_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
 
 def evaluate(
     folder: Folder,
-    env: Annotated[str | None, Option(help="The task, if it is not drone.")] = None,
+    env: Annotated[str | None, Option(help="The task, if it is not a built-in one.")] = None,
     env_args: EnvArgs = None,
     episodes: Annotated[int | None, Option(help="By default, the run's eval_episodes.")] = None,
     seed: Annotated[int, Option(help="Chooses the episodes.")] = 0,

@@ -9,14 +9,19 @@ from typing import Any
 
 import msgspec
 
-from ppmarl.envs import drone
+from ppmarl.envs import drone, iov
 from ppmarl.envs.adapter import ParallelBatch, describe_agents, make_parallel
 from ppmarl.envs.batch import Batch, TaskSpec
 from ppmarl.envs.logs import Log, read_logs
 from ppmarl.errors import TaskError
 
 EnvSource = str | Callable[..., Any]
-DRONE, LOGS = "drone", "logs"
+DRONE, IOV, LOGS = "drone", "iov", "logs"
+SIMULATORS = {
+    DRONE: "ppmarl.envs.drone.face:parallel_env",
+    IOV: "ppmarl.envs.iov.face:parallel_env",
+}
+"""The built-in tasks. Naming one runs no code from outside ppmarl."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,12 @@ class Task:
     """(copies, seed) -> a simulator. Logs have none."""
     logs: list[Log] | None = None
     drone_rules: drone.DroneRules | None = None
+    city: iov.City | None = None
 
     @property
     def one_team(self) -> bool:
         """Known without playing it."""
-        return self.batch is None or self.drone_rules is not None
+        return self.batch is None or self.drone_rules is not None or self.city is not None
 
 
 def open_task(source: EnvSource, arguments: Mapping[str, Any]) -> Task:
@@ -43,9 +49,7 @@ def open_task(source: EnvSource, arguments: Mapping[str, Any]) -> Task:
         columns = list(logs.values())
         spec = TaskSpec(LOGS, tuple(logs), len(columns[0].step_id))
         return Task(spec, dict(arguments), logs=columns)
-    name, maker = (
-        (source, _resolve(source)) if isinstance(source, str) else (name_of(source), source)
-    )
+    maker = _resolve(source) if isinstance(source, str) else source
     if not callable(maker):
         raise TaskError(f"pass a function that makes the environment, not a {type(maker).__name__}")
     factory = functools.partial(maker, **arguments)
@@ -57,7 +61,20 @@ def open_task(source: EnvSource, arguments: Mapping[str, Any]) -> Task:
         rules = env.rules
         batch = functools.partial(drone.DroneBatch, rules)
         return Task(TaskSpec(DRONE, agents), msgspec.to_builtins(rules), batch, drone_rules=rules)
-    return Task(TaskSpec(name, agents), dict(arguments), functools.partial(ParallelBatch, factory))
+    if type(env) is iov.IovEnv:
+        city = env.city
+        settled = msgspec.to_builtins(city.rules)
+        return Task(
+            TaskSpec(IOV, agents), settled, functools.partial(iov.IovBatch, city), city=city
+        )
+    spec = TaskSpec(task_name(source), agents)
+    return Task(spec, dict(arguments), functools.partial(ParallelBatch, factory))
+
+
+def task_name(source: EnvSource) -> str:
+    """A built-in task has one name, however it is given."""
+    name = source if isinstance(source, str) else name_of(source)
+    return next((short for short, home in SIMULATORS.items() if name == home), name)
 
 
 def name_of(factory: Any) -> str:
@@ -66,11 +83,11 @@ def name_of(factory: Any) -> str:
 
 
 def _resolve(name: str) -> Any:
-    if name == DRONE:
-        return drone.parallel_env
+    if name in SIMULATORS:
+        return pkgutil.resolve_name(SIMULATORS[name])
     if ":" not in name:
         raise TaskError(
-            f"unknown task {name!r}; use drone, logs, or module:factory, "
+            f"unknown task {name!r}; use {', '.join(SIMULATORS)}, logs, or module:factory, "
             "as in mpe2.simple_spread_v4:parallel_env"
         )
     try:

@@ -11,7 +11,8 @@ import numpy as np
 from ppmarl.arrays import Array
 from ppmarl.envs.batch import Tally, random_actions
 from ppmarl.envs.drone import DroneBatch, oracle_scores
-from ppmarl.envs.tasks import DRONE, EnvSource, Task, name_of, open_task
+from ppmarl.envs.iov.rules import kept_for_trace
+from ppmarl.envs.tasks import IOV, SIMULATORS, EnvSource, Task, open_task, task_name
 from ppmarl.errors import ConfigError, TaskError
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.policy import ModuleSource, Policy, load_policy
@@ -35,18 +36,22 @@ def evaluate(
     A task from outside ppmarl must be passed again as `env`: a folder never decides what runs.
     """
     manifest = RunFolder(path).read_manifest()
-    if env is None and manifest.task.name != DRONE:
+    if env is None and manifest.task.name not in SIMULATORS:
         raise ConfigError(
             f"this run was trained on {manifest.task.name}; name the task to score it on with --env"
         )
     if seed < 0 or (episodes is not None and episodes < 1):
         raise ConfigError(f"episodes must be at least 1 and seed at least 0: {episodes}, {seed}")
-    source = DRONE if env is None else env
-    same_task = manifest.task.name == (source if isinstance(source, str) else name_of(source))
-    task = open_task(source, (manifest.config.env_args if same_task else {}) | dict(env_args or {}))
+    source, given = manifest.task.name if env is None else env, dict(env_args or {})
+    stored = manifest.config.env_args if manifest.task.name == task_name(source) else {}
+    if stored and manifest.task.name == IOV and "trace" in given:
+        stored = kept_for_trace(stored, given["trace"])
+    task = open_task(source, stored | given)
     policy = load_policy(path, actor_module=actor_module)
     for name in random_agents:
         policy.actor(name)
+    if episodes is None and task.city and not task.city.synthetic:
+        episodes = len(task.city.vehicles)
     return score_policy(
         policy, task, episodes or manifest.config.eval_episodes, seed, random_agents
     )
@@ -73,6 +78,12 @@ def score_policy(
             for agent, seen in zip(agents, observations, strict=True)
         ]
 
+    if task.city:
+        from ppmarl.envs.iov.scoring import score_days
+
+        return score_days(
+            act, task.city, episodes, np.random.default_rng(_EVALUATION_STREAM + seed)
+        )
     returns, oracle = _play(act, task, episodes, seed)
     scores = returns.mean(axis=0)
     return {

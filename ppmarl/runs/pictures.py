@@ -1,4 +1,4 @@
-"""A finished run's learning curve and, for the drone task, an animation."""
+"""A finished run's learning curve and, for the drone and IoV tasks, the policy at work."""
 
 from pathlib import Path
 
@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ppmarl.envs import drone
-from ppmarl.envs.tasks import DRONE
+from ppmarl.envs.iov.picture import draw_day
+from ppmarl.envs.tasks import DRONE, IOV
 from ppmarl.parties.party import WORLD
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.metrics import read_curve
@@ -25,6 +26,8 @@ def draw_pictures(run: Run) -> list[Path]:
     pictures = [_draw_curve(run, folder / "learning_curve.png")]
     if run.summary["task"] == DRONE:
         pictures.append(_animate_drones(run, folder / "drones.gif"))
+    if run.summary["task"] == IOV:
+        pictures.append(_draw_delays(run, folder / "delay.png"))
     return pictures
 
 
@@ -39,10 +42,26 @@ def _draw_curve(run: Run, path: Path) -> Path:
     axes.plot(summary["updates"], summary["score"], "o", color="tab:green", label=final)
     if oracle := summary.get("oracle"):
         axes.axhline(oracle, color="grey", linestyle="--", label=f"oracle, {oracle:.3g}")
-    axes.set_title(f"{summary['algo']} on {summary['task']}", parse_math=False)
-    axes.set(xlabel="Update", ylabel="Score per episode")
+    delay = summary["task"] == IOV
+    axes.set_title(_title(run), parse_math=False)
+    axes.set(xlabel="Update", ylabel="Mean delay, ms" if delay else "Score per episode")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="upper right" if delay else "lower right")
+    figure.savefig(path, dpi=130)
+    return path
+
+
+def _title(run: Run) -> str:
+    label = " (synthetic city)" if run.summary.get("demand") == "synthetic" else ""
+    return f"{run.summary['algo']} on {run.summary['task']}{label}"
+
+
+def _draw_delays(run: Run, path: Path) -> Path:
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    draw_day(axes, {"policy": [run.summary]})
+    axes.set_title(_title(run))
+    figure.legend(frameon=False, loc="outside right center")
     figure.savefig(path, dpi=130)
     return path
 

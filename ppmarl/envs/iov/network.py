@@ -16,6 +16,7 @@ MS_PER_KM = 1.0
 SERVICE_MS = 2.0
 CLOUD_MS = 25.0
 SATURATION = 0.9
+HIGHEST_BID = 4.0
 Split = Sequence[Array]
 
 
@@ -54,8 +55,8 @@ class Network:
         """By station and covered zone: how much sooner than the cloud it is, queueing aside."""
 
     def split(self, bids: Sequence[Array]) -> Split:
-        """A bid is the share asked for. A zone that is overbid is divided in proportion."""
-        bids = [np.clip(own, 0, 1) for own in bids]
+        """Bids that add up to 1 or more divide a zone in proportion; the cloud gets a shortfall."""
+        bids = [np.clip(own, 0, HIGHEST_BID) for own in bids]
         asked = np.zeros((*bids[0].shape[:-1], len(self.centres)))
         for own, zones in zip(bids, self.covered, strict=True):
             asked[..., zones] += own
@@ -71,16 +72,11 @@ class Network:
         """RC: the cloud serves everything."""
         return [np.zeros(len(zones)) for zones in self.covered]
 
-    def savings(self, demand: Array, split: Split) -> Array:
-        """Demand × ms that each station's requests gain over the cloud: [stations, ...]."""
-        saved = []
+    def total_delay(self, demand: Array, split: Split) -> Array:
+        """Demand × ms, over all zones: [...]. Divide by the demand for the mean."""
+        total: Array = demand @ self.cloud_delay
         for shares, zones, head_start in zip(split, self.covered, self.head_start, strict=True):
             served = shares * demand[..., zones]
             utilisation = served.sum(axis=-1)
-            saved.append(served @ head_start - utilisation * queue_delay(utilisation))
-        return np.array(saved)
-
-    def total_delay(self, demand: Array, split: Split) -> Array:
-        """Demand × ms, over all zones: [...]. Divide by the demand for the mean."""
-        total: Array = demand @ self.cloud_delay - self.savings(demand, split).sum(axis=0)
+            total = total - served @ head_start + utilisation * queue_delay(utilisation)
         return total

@@ -8,6 +8,7 @@ from ppmarl.envs.logs import episode_starts
 from ppmarl.envs.tasks import Task
 from ppmarl.learning.memory import row_bytes
 from ppmarl.runs.presets.drone import drone_defaults
+from ppmarl.runs.presets.iov import iov_defaults
 from ppmarl.runs.presets.modes import BY_MODE, Settings
 
 _MEMORY_BYTES = 1 << 30
@@ -44,6 +45,8 @@ def _for_task(task: Task, dp: str) -> Settings:
     mode = BY_MODE.get(dp, {})
     if rules := task.drone_rules:
         return drone_defaults(rules, dp)
+    if task.city:
+        return iov_defaults(task.city, dp)
     if task.logs:
         episodes = len(episode_starts(task.logs))
         return mode | {

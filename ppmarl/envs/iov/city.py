@@ -1,0 +1,138 @@
+"""A network and its demand, from a trace or from the synthetic city."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from ppmarl.arrays import Array
+from ppmarl.envs.iov import synthetic
+from ppmarl.envs.iov.network import Network, zone_centres
+from ppmarl.envs.iov.rules import TRACE_KEYS, IovRules
+from ppmarl.envs.traces.grids import is_grid, read_grids, regrid
+from ppmarl.errors import TaskError
+
+TRAINING_STEPS = 4
+_RUSH_QUANTILE = 0.95
+_CITY_SPREAD, _ZONE_SPREAD = 0.1, 0.15
+
+
+@dataclass(frozen=True)
+class City:
+    rules: IovRules
+    """With all that a trace decided filled in, so that another day gets the same network."""
+    network: Network
+    vehicles: Array
+    """[days, slots, zones]: as recorded, or the synthetic city's one usual day."""
+
+    @property
+    def synthetic(self) -> bool:
+        return self.rules.trace is None
+
+    def demand(self, vehicles: Array) -> Array:
+        """In controllers' capacities: the rush-hour fleet asks for `load` of them all."""
+        rules, stations = self.rules, len(self.network.stations)
+        return vehicles * (rules.load * stations / (rules.fleet or synthetic.FLEET))
+
+    def whole_days(self, count: int, rng: np.random.Generator) -> Array:
+        """Demand on recorded days, just as it was, or on fresh synthetic ones."""
+        days = self.vehicles[rng.integers(len(self.vehicles), size=count)]
+        return self.demand(_varied(days, rng) if self.synthetic else days)
+
+    def training_spells(self, count: int, rng: np.random.Generator) -> Array:
+        """Demand in a few slots, varied so that one day cannot be learnt by heart.
+
+        A spell starts at a request drawn at random, as the score is a mean over requests.
+        """
+        slots = self.vehicles.reshape(-1, self.vehicles.shape[-1])
+        starts = rng.choice(len(slots), (count, 1), p=slots.sum(axis=1) / slots.sum())
+        return self.demand(_varied(slots[(starts + np.arange(TRAINING_STEPS)) % len(slots)], rng))
+
+
+def _varied(vehicles: Array, rng: np.random.Generator) -> Array:
+    """Poisson counts, after scaling each episode and its zones: [episodes, slots, zones]."""
+    episodes, _, zones = vehicles.shape
+    city = rng.lognormal(0, _CITY_SPREAD, (episodes, 1, 1))
+    return rng.poisson(vehicles * city * rng.lognormal(0, _ZONE_SPREAD, (episodes, 1, zones)))
+
+
+def open_city(rules: IovRules) -> City:
+    if isinstance(rules.stations, int):
+        rules = replace(rules, stations=_evenly_placed(rules.stations, rules.side))
+    places = np.array(rules.stations) @ [1, 1j]
+    if isinstance(rules.radius, tuple) and len(rules.radius) != len(places):
+        raise TaskError(f"radius lists {len(rules.radius)} values for {len(places)} stations")
+    centres = zone_centres(rules.side, rules.zones)
+    network = Network(places, np.broadcast_to(rules.radius, places.shape), centres)
+    if rules.trace is None:
+        for key in TRACE_KEYS:
+            if getattr(rules, key) is not None:
+                raise TaskError(f"{key} applies to a trace; name one with --env-arg trace=FILE")
+        usual = regrid(synthetic.usual_day()[None], rules.zones)
+        return City(rules, network, usual * (rules.fleet or synthetic.FLEET) / _rush_fleet(usual))
+    rules, vehicles = _recorded(
+        rules, [rules.trace] if isinstance(rules.trace, str) else rules.trace
+    )
+    # Two digits, as the coordinator will see it.
+    fleet = rules.fleet or max(float(f"{_rush_fleet(vehicles):.2g}"), 1.0)
+    return City(replace(rules, fleet=fleet), network, vehicles)
+
+
+def _evenly_placed(count: int, side: float) -> tuple[tuple[float, float], ...]:
+    rows = np.array_split(np.arange(count), round(math.sqrt(count)))
+    return tuple(
+        (round(side * (column + 0.5) / len(row), 3), round(side * (north + 0.5) / len(rows), 3))
+        for north, row in enumerate(rows)
+        for column in range(len(row))
+    )
+
+
+def _rush_fleet(vehicles: Array) -> float:
+    totals = vehicles.sum(axis=-1)
+    return float(np.quantile(totals[totals > 0], _RUSH_QUANTILE))
+
+
+def _recorded(rules: IovRules, names: Sequence[str]) -> tuple[IovRules, Array]:
+    paths = [Path(name).expanduser().absolute() for name in names]
+    rules = replace(rules, trace=tuple(map(str, paths)) if len(paths) > 1 else str(paths[0]))
+    if all(map(is_grid, paths)):
+        vehicles = regrid(read_grids(paths), rules.zones)
+    else:
+        rules, vehicles = _counted_fixes(rules, paths)
+    if rules.days is not None:
+        chosen = np.unique(rules.days)
+        if chosen[-1] > len(vehicles):
+            raise TaskError(f"days names day {chosen[-1]}, and the trace has {len(vehicles)}")
+        vehicles = vehicles[chosen - 1]
+    if not vehicles.any():
+        raise TaskError(f"{rules.trace} has no vehicle on the days chosen")
+    return rules, vehicles[vehicles.any(axis=(1, 2))]
+
+
+def _counted_fixes(rules: IovRules, paths: list[Path]) -> tuple[IovRules, Array]:
+    from ppmarl.envs.traces.fixes import read_trace
+    from ppmarl.envs.traces.square import count_vehicles, densest_square
+
+    trace = read_trace(
+        paths,
+        columns=rules.columns,
+        date_order=rules.date_order,
+        time_zone=rules.time_zone,
+        stale_days=rules.stale_days,
+    )
+    if trace.dropped:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in trace.dropped.items())
+        logging.getLogger(__name__).warning("%s: dropped %s", rules.trace, reasons)
+    centre = rules.centre or densest_square(trace.fixes, rules.side)
+    vehicles = count_vehicles(trace.fixes, centre, rules.side, rules.zones)
+    if not vehicles.any():
+        raise TaskError(
+            f"{rules.trace} has no fix in the {rules.side:g} km square around latitude "
+            f"{centre[0]}, longitude {centre[1]}; set centre=[LAT,LON], or centre=none for the "
+            "densest square"
+        )
+    return replace(rules, centre=centre), vehicles

@@ -1,0 +1,37 @@
+"""Defaults of the IoV task."""
+
+from ppmarl.envs.iov.city import TRAINING_STEPS, City
+from ppmarl.errors import ConfigError
+from ppmarl.runs.presets.modes import BY_MODE, Settings
+
+_SYNTHETIC_DAYS = 10
+_IOV: Settings = {
+    "updates": 300,
+    "decay_updates": 300,
+    "rows": 2048,
+    "local_steps": 8,
+    "actor_every": 4,
+    "copies": 1024,
+    "steps_per_update": 1,
+    "memory_rows": 16_384,
+    "hidden": (64, 64),
+    "discount": 0.0,  # A slot's split changes no later slot.
+    "actor_lr": 3e-3,
+    "critic_lr": 6e-3,
+    "target_rate": 0.3,
+    "exploration": 0.4,
+    "exploration_updates": 30,
+    "action_penalty": 1e-3,
+    "reward_range": (-0.6, 0.6),
+    "episode_steps": TRAINING_STEPS,
+}
+
+
+def iov_defaults(city: City, dp: str) -> Settings:
+    if dp in BY_MODE and not city.synthetic:
+        raise ConfigError(
+            f"dp {dp} would guarantee nothing for a trace: it covers one episode or reward, and "
+            "training replays each vehicle in thousands; leave dp out"
+        )
+    days = _SYNTHETIC_DAYS if city.synthetic else len(city.vehicles)
+    return _IOV | {"eval_episodes": days} | BY_MODE.get(dp, {})
