@@ -20,6 +20,7 @@ DRONE, IOV, LOGS = "drone", "iov", "logs"
 SIMULATORS = {
     DRONE: "ppmarl.envs.drone.face:parallel_env",
     IOV: "ppmarl.envs.iov.face:parallel_env",
+    "gridworld": "ppmarl.envs.gridworld:parallel_env",
 }
 """The built-in tasks. Naming one runs no code from outside ppmarl."""
 

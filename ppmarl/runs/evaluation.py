@@ -36,15 +36,16 @@ def evaluate(
     A task from outside ppmarl must be passed again as `env`: a folder never decides what runs.
     """
     manifest = RunFolder(path).read_manifest()
-    if env is None and manifest.task.name not in SIMULATORS:
+    trained_on = task_name(manifest.task.name)
+    if env is None and trained_on not in SIMULATORS:
         raise ConfigError(
             f"this run was trained on {manifest.task.name}; name the task to score it on with --env"
         )
     if seed < 0 or (episodes is not None and episodes < 1):
         raise ConfigError(f"episodes must be at least 1 and seed at least 0: {episodes}, {seed}")
-    source, given = manifest.task.name if env is None else env, dict(env_args or {})
-    stored = manifest.config.env_args if manifest.task.name == task_name(source) else {}
-    if stored and manifest.task.name == IOV and "trace" in given:
+    source, given = trained_on if env is None else env, dict(env_args or {})
+    stored = manifest.config.env_args if trained_on == task_name(source) else {}
+    if stored and trained_on == IOV and "trace" in given:
         stored = kept_for_trace(stored, given["trace"])
     task = open_task(source, stored | given)
     policy = load_policy(path, actor_module=actor_module)

@@ -7,9 +7,9 @@ import numpy as np
 from ppmarl.arrays import Array, State
 from ppmarl.envs.batch import Step
 from ppmarl.envs.iov.city import City
-from ppmarl.envs.iov.network import Network
+from ppmarl.envs.iov.network import RADIO_MS, SERVICE_MS, Network
 
-_NEUTRAL_MS = 10.0
+_NEUTRAL_MS = 2 * (RADIO_MS + SERVICE_MS)  # Twice the least delay, so rewards lie within ±1.
 
 
 def observations(network: Network, demand: Array) -> list[Array]:
@@ -50,8 +50,8 @@ class IovBatch:
         total = network.total_delay(self.demand, network.split(actions))
         self.served = self.demand.sum(axis=1)
         self.mean_delay = total / np.where(self.served > 0, self.served, 1)
-        # The logarithm keeps an overload from drowning the milliseconds at stake in other slots.
-        reward = np.log(_NEUTRAL_MS / np.where(self.served > 0, self.mean_delay, _NEUTRAL_MS))
+        # Bounded, so that an overload does not drown the milliseconds at stake in other slots.
+        reward = _NEUTRAL_MS / np.where(self.served > 0, self.mean_delay, _NEUTRAL_MS) - 1
         self._go_to(self.time + 1)
         return Step(
             rewards=np.broadcast_to(reward, everyone),

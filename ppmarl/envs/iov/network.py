@@ -16,7 +16,7 @@ MS_PER_KM = 1.0
 SERVICE_MS = 2.0
 CLOUD_MS = 25.0
 SATURATION = 0.9
-HIGHEST_BID = 4.0
+HIGHEST_BID = 2.0
 Split = Sequence[Array]
 
 

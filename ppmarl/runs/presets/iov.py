@@ -10,6 +10,8 @@ _IOV: Settings = {
     "decay_updates": 300,
     "rows": 2048,
     "local_steps": 8,
+    "local_epochs": 1,
+    "error_gain": 1.0,
     "actor_every": 4,
     "copies": 1024,
     "steps_per_update": 1,
@@ -21,8 +23,8 @@ _IOV: Settings = {
     "target_rate": 0.3,
     "exploration": 0.4,
     "exploration_updates": 30,
-    "action_penalty": 1e-3,
-    "reward_range": (-0.6, 0.6),
+    "action_penalty": 5e-4,
+    "reward_range": (-1.0, 1.0),
     "episode_steps": TRAINING_STEPS,
 }
 

@@ -1,0 +1,241 @@
+import json
+
+import numpy as np
+import pytest
+from conftest import OPEN, ROOT, TINY, python, tiny_flags
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pettingzoo.test import parallel_api_test, parallel_seed_test
+from scipy.optimize import minimize
+
+import ppmarl
+from ppmarl.envs import iov
+from ppmarl.envs.iov.network import CLOUD_MS, SATURATION, SERVICE_MS, queue_delay
+from ppmarl.envs.iov.optimum import optimal_split
+from ppmarl.envs.iov.scoring import score_days
+from ppmarl.errors import ConfigError, TaskError
+
+DATA = ROOT.parent / "shared" / "data"
+UNEVEN = {"stations": [[1, 1], [5, 4], [8, 8]], "radius": [2, 5, 3.5], "zones": 5}
+
+
+def network_of(**rules):
+    return iov.parallel_env(**rules).city.network
+
+
+def mean_delay(network, demand, split):
+    return network.total_delay(np.array(demand), split) / np.sum(demand)
+
+
+def write_day(path, day=18, vehicles=30, latitude=30.0):
+    """A fleet that drives from 06:00 to 09:00, and one fix at (0, 0)."""
+    rng, lines = np.random.default_rng(day), ["bus,time,lat,lon", f"0,2015-03-{day} 05:00,0,0"]
+    for vehicle in range(vehicles):
+        for minute in range(360, 540, 15):
+            north, east = rng.normal(0, 0.015, 2)
+            time = f"2015-03-{day} {minute // 60}:{minute % 60:02}"
+            lines.append(f"{vehicle},{time},{latitude + north:.5f},{east - 97:.5f}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def test_queue_delay_by_hand():
+    # 2 ms / (1 − ρ) up to 0.9, and then 200 ms more for each further capacity's worth.
+    loads = np.array([0, 0.5, 0.75, 0.9, 1.0, 1.5])
+    assert queue_delay(loads) == pytest.approx([2, 4, 8, 20, 40, 140])
+
+
+def test_the_queue_matches_a_simulated_one():
+    rng, wait, total = np.random.default_rng(0), 0.0, 0.0
+    services, gaps = rng.exponential([SERVICE_MS, SERVICE_MS / 0.6], (100_000, 2)).T.tolist()
+    for service, gap in zip(services, gaps, strict=True):
+        total += wait + service
+        wait = max(wait + service - gap, 0)
+    assert total / len(gaps) == pytest.approx(queue_delay(np.array(0.6)), rel=0.03)
+
+
+def test_the_worked_example_in_the_docs():
+    # One zone, at (5, 5). The stations are 1 km and 3 km from it.
+    network = network_of(zones=1, stations=[[5, 4], [8, 5]])
+
+    def with_bids(*bids):
+        return mean_delay(network, [1.0], network.split(np.array(bids)[:, None]))
+
+    assert with_bids(0.5, 0.25) == pytest.approx(0.5 * (3 + 4) + 0.25 * (5 + 8 / 3) + 0.25 * 28)
+    assert with_bids(2, 2) == with_bids(0.5, 0.5) == pytest.approx(0.5 * (3 + 4) + 0.5 * (5 + 4))
+    assert with_bids(-3, 9) == pytest.approx(5 + 40)
+    assert mean_delay(network, [1.0], network.nearest_split()) == pytest.approx(3 + 40)
+    assert mean_delay(network, [1.0], network.cloud_split()) == pytest.approx(3 + 25)
+
+
+def test_nearest_station_shares_ties_and_leaves_the_unreached_to_the_cloud():
+    tied = network_of(zones=1, stations=[[5, 4], [5, 6]])
+    assert np.concatenate(tied.nearest_split()).tolist() == [0.5, 0.5]
+    corner = network_of(zones=2, stations=[[2.5, 2.5]], radius=1)
+    delay = mean_delay(corner, [0.5, 0.5, 0, 0], corner.nearest_split())
+    assert delay == pytest.approx(0.5 * (2 + 4) + 0.5 * (2 + 5 + 25))
+
+
+def test_one_station_takes_load_until_its_marginal_delay_is_the_clouds():
+    # d(ρ·s / (1 − ρ))/dρ = s / (1 − ρ)².
+    best = 1 - np.sqrt(SERVICE_MS / CLOUD_MS)
+    assert best < SATURATION, "the solver leaves saturation out"
+    demand = np.array([[0], [0.3], [2], [1e6]])
+    [shares] = optimal_split(network_of(zones=1, stations=1), demand)
+    assert (shares * demand).ravel() == pytest.approx([0, 0.3, best, best], abs=1e-4)
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 1000), st.sampled_from([0.01, 0.1, 0.5]))
+def test_no_split_beats_the_optimum(seed, size):
+    rng, network = np.random.default_rng(seed), network_of(**UNEVEN)
+    demand = rng.exponential(size, 25) * (rng.uniform(size=25) < 0.8)
+    split = optimal_split(network, demand)
+    best = mean_delay(network, demand, split)
+    for spread in (1e-3, 0.05, 1):
+        bids = [x + rng.normal(0, spread, (300, len(x))) for x in split]
+        assert mean_delay(network, demand, network.split(bids)).min() >= best - 1e-6
+    for other in (network.nearest_split(), network.cloud_split()):
+        assert mean_delay(network, demand, other) >= best - 1e-6
+
+
+def test_another_solver_finds_the_same_optimum():
+    network, demand = network_of(), np.random.default_rng(0).exponential(0.2, 16)
+    of_zone = np.concatenate(network.covered) == np.arange(16)[:, None]
+    found = minimize(
+        lambda shares: mean_delay(network, demand, np.split(shares, 4)),
+        np.zeros(32),
+        method="SLSQP",
+        bounds=[(0, 1)] * 32,
+        constraints={
+            "type": "ineq",
+            "fun": lambda x: 1 - of_zone @ x,
+            "jac": lambda x: -1 * of_zone,
+        },
+        options={"ftol": 1e-10, "maxiter": 300},
+    )
+    best = mean_delay(network, demand, optimal_split(network, demand))
+    assert best == pytest.approx(found.fun, rel=1e-6)
+
+
+@pytest.mark.parametrize("fleet", [200, 1000])
+def test_cooperation_matters_at_rush_hour_and_not_at_night(fleet):
+    city = iov.parallel_env(fleet=fleet).city
+    network, demand = city.network, city.demand(city.vehicles[0, [8, 32]])
+    best = network.total_delay(demand, optimal_split(network, demand))
+    night, rush = network.total_delay(demand, network.nearest_split()) / best
+    assert night < 1.001 and rush > 2
+
+
+def test_the_face_is_a_pettingzoo_task_with_a_size_for_each_station():
+    parallel_api_test(env := iov.parallel_env(**UNEVEN), num_cycles=100)
+    parallel_seed_test(iov.parallel_env, num_cycles=5)
+    assert [env.action_space(agent).shape for agent in env.possible_agents] == [(3,), (21,), (8,)]
+
+
+def test_the_face_and_the_score_agree_on_a_day_with_empty_hours_and_overload(tmp_path):
+    env = iov.parallel_env(trace=write_day(tmp_path / "day.csv"), load=50)
+    observations, _ = env.reset(seed=0)
+    slots = []
+    while env.agents:
+        bids = {agent: np.ones_like(seen) for agent, seen in observations.items()}
+        observations, rewards, *_, infos = env.step(bids)
+        assert all(-1 <= reward <= 1 for reward in rewards.values())
+        slots.append(list(infos["controller_0"].values()))
+    demand, delay = np.transpose(slots)
+    assert len(slots) == 96 and np.count_nonzero(demand) == 12 and delay.max() > 1000
+    result = score_days(lambda seen: list(map(np.ones_like, seen)), env.city, 1, None)
+    assert result["score"] == pytest.approx(np.average(delay, weights=demand))
+    assert [entry["hour"] for entry in result["by_hour"]] == [6, 7, 8]
+    json.dumps(result, allow_nan=False)
+
+
+def test_training_learns_and_resumes_exactly(train, tmp_path):
+    settings = OPEN | {"rows": 512, "copies": 256, "memory_rows": 4096, "hidden": (32,)}
+    summary = train("iov", updates=50, **settings).summary
+    untrained = train("iov", updates=1, **settings).summary
+    assert 0 < summary["score"] - summary["oracle"] < 0.8 * (untrained["score"] - summary["oracle"])
+    assert summary["score"] < summary["baselines"]["DB"] < summary["baselines"]["RC"]
+    trace = {"env_args": {"trace": write_day(tmp_path / "day.csv")}}
+    first = train("iov", updates=3, **trace, **OPEN)
+    resumed = ppmarl.train("iov", out=first.path, resume=True, updates=6)
+    assert resumed.summary["score"] == train("iov", updates=6, **trace, **OPEN).summary["score"]
+
+
+def test_another_day_meets_the_network_that_was_trained(cli, tmp_path, monkeypatch):
+    write_day(tmp_path / "monday.csv")
+    other = write_day(tmp_path / "tuesday.csv", day=19, vehicles=60, latitude=30.02)
+    flags = ["--env-arg=trace=monday.csv", "--env-arg=days=1", "--updates=2", *tiny_flags()]
+    code, out, _ = cli("train", "iov", "--out=run", *flags)
+    assert code == 0 and "ms over 1 trace day" in out and "Cloud only" in out
+    assert (tmp_path / "run/world/delay.png").exists()
+    run = tmp_path / "run"
+    stored = json.loads((run / "run.json").read_text())["config"]["env_args"]
+    assert stored["fleet"] == 30 and stored["centre"] == pytest.approx([30, -97], abs=0.02)
+    monkeypatch.chdir(ROOT)
+    same = json.loads(cli("evaluate", run, "--json")[1])
+    assert same["score"] == json.loads((run / "summary.json").read_text())["score"]
+    assert same["higher_is_better"] is False and same["oracle"] < same["score"]
+
+    def oracle(**given):
+        return ppmarl.evaluate(run, env_args={"trace": other, **given})["oracle"]
+
+    assert oracle() == oracle(fleet=30, centre=stored["centre"]) > 1.3 * oracle(fleet=None)
+    assert oracle() != oracle(centre=None)
+    assert ppmarl.evaluate(run, env=iov.parallel_env)["score"] == same["score"]
+    assert ppmarl.evaluate(run, env_args={"trace": None}, episodes=2)["demand"] == "synthetic"
+    write_day(other, latitude=45)
+    code, _, err = cli("evaluate", run, f"--env-arg=trace={other}")
+    assert code == 2 and "centre=none" in err
+
+
+def test_gridded_counts_keep_their_places_and_days(tmp_path):
+    counts = np.zeros((3, 24, 2, 2), np.uint8)
+    counts[0, 8, 0, 1], counts[2, 9, 1, 0] = 40, 80  # South-east, and north-west.
+    np.savez(tmp_path / "grid.npz", counts=counts)
+    city = iov.parallel_env(trace=tmp_path / "grid.npz").city
+    assert city.vehicles.shape == (2, 24, 16)
+    assert city.vehicles[0, 8].tolist() == [0, 0, 10, 10, 0, 0, 10, 10] + [0] * 8
+    assert iov.parallel_env(trace=tmp_path / "grid.npz", days=[3]).city.rules.fleet == 80
+    for days, words in ((2, "no vehicle"), (4, "has 3")):
+        with pytest.raises(TaskError, match=words):
+            iov.parallel_env(trace=tmp_path / "grid.npz", days=days)
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        ({"stations": 0}, "stations"),
+        ({"stations": [[30.2, -97.7]]}, "reaches no zone"),
+        ({"radius": [1, 2]}, "2 values for 4 stations"),
+        ({"load": float("nan")}, "load"),
+        ({"centre": [30, -97]}, "applies to a trace"),
+        ({"trace": "absent.csv"}, "absent.csv"),
+        ({"sttions": 3}, "it takes"),
+    ],
+)
+def test_bad_arguments_are_named(rules, words):
+    with pytest.raises(TaskError, match=words):
+        iov.parallel_env(**rules)
+
+
+@pytest.mark.parametrize("dp", ["sgd", "reward"])
+def test_a_replayed_trace_gets_no_end_to_end_claim(train, tmp_path, dp):
+    with pytest.raises(ConfigError, match="guarantee nothing"):
+        train("iov", dp=dp, env_args={"trace": write_day(tmp_path / "day.csv")})
+
+
+def test_the_gridworld_trains_and_is_scored_by_name(tmp_path):
+    run = ppmarl.train("gridworld", out=tmp_path, updates=1, **TINY, **OPEN)
+    assert ppmarl.evaluate(tmp_path)["score"] == run.summary["score"]
+
+
+def test_tasks_load_no_table_library_or_solver_until_needed():
+    code = "import sys, ppmarl.envs.tasks; print({'polars', 'clarabel'} & set(sys.modules))"
+    assert python("-c", code).stdout.strip() == "set()"
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="needs the Austin traces in ../shared/data")
+def test_austins_densest_square_is_downtown():
+    rules = iov.parallel_env(trace=DATA / "austin_2015-03-18.csv").city.rules
+    assert rules.centre == pytest.approx((30.275, -97.74), abs=0.02)
