@@ -5,6 +5,7 @@ import pytest
 import torch
 from conftest import make_driver
 
+from ppmarl.audit.counting import multiply_adds
 from ppmarl.envs.layouts import Field
 from ppmarl.errors import ConfigError
 from ppmarl.learning.networks import Network
@@ -62,6 +63,17 @@ def test_epochs_repeat_the_steps_and_the_gain_scales_the_error():
     torch.testing.assert_close(
         critic_gradients(local_epochs=3, error_gain=2), 2 * critic_gradients().repeat(3, 1)
     )
+
+
+def test_the_audit_counts_the_local_steps():
+    def count(epochs):
+        driver = make_driver(scheme="none", local_steps=1, local_epochs=epochs)
+        return multiply_adds(lambda: driver.exchange(1))
+
+    # By hand, for 12 observed numbers, 2 of action and 8 units. Inputs need no gradient.
+    critic, actor = 14 * 8 + 8, 12 * 8 + 8 * 2
+    fit, climb = 2 * critic + 8, 2 * actor + 8 * 2 + 2 * critic
+    assert count(2) - count(1) == 3 * 64 * (fit + climb)
 
 
 def test_dp_sgd_refuses_a_second_epoch():

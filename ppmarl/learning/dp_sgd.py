@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from ppmarl import randomness
 from ppmarl.errors import ConfigError
-from ppmarl.learning.passes import AutogradPasses
 from ppmarl.learning.trainable import USUAL_BETAS, Betas, Trainable, flatten
 
 _NOISE_DRAWS = 4  # As Opacus's secure mode does: one draw's low bits can give it away.
@@ -41,8 +40,7 @@ class PrivateTrainable(Trainable):
     ) -> None:
         super().__init__(module, device, betas)
         self.clipping = clipping
-        # Every gradient must come from `gradient`, which clips and adds noise.
-        self.passes = AutogradPasses(self)
+        self.by_hand = None  # Every gradient must come from `gradient`, which clips and noises.
         self._layers = [
             layer
             for layer in module.modules()

@@ -13,7 +13,7 @@ from ppmarl.config import Config
 from ppmarl.learning.actor import Actor
 from ppmarl.learning.heads import BoxHead, ChoiceHead
 from ppmarl.learning.memory import Rows
-from ppmarl.learning.passes import DensePasses, torch_threads_for_numpy
+from ppmarl.learning.passes import torch_threads_for_numpy
 from ppmarl.learning.trainable import Trainable
 
 _MOST_ALTERNATIVES = 32
@@ -71,7 +71,7 @@ class Behaviour:
     def look(self, observations: Array) -> tuple[Tensor, Tensor]:
         """The network's outputs for acting, and the action mask."""
         features, mask = self.actor.split(self.tensor(observations))
-        if isinstance(self.trainable.passes, DensePasses):  # It has no modes to switch.
+        if self.trainable.by_hand:  # A plain MLP has no modes to switch.
             return self.actor.network(features), mask
         outputs = self.actor.network.eval()(features)
         self.actor.network.train()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from ppmarl.arrays import State
 from ppmarl.errors import ConfigError
@@ -39,8 +40,15 @@ class Trainable:
         self._buffers = list(zip(self.target.buffers(), self.module.buffers(), strict=True))
         self._moments = [torch.zeros_like(self.weights) for _ in range(2)]
         self._steps = torch.zeros((), device=device)
-        dense = is_dense(self.module)
-        self.passes: Passes = DensePasses(self.module) if dense else AutogradPasses(self)
+        self._by_autograd = AutogradPasses(self)
+        self.by_hand = DensePasses(self.module) if is_dense(self.module) else None
+
+    @property
+    def passes(self) -> Passes:
+        """Through torch while something watches its operations, as a FLOP counter does."""
+        if self.by_hand and not is_in_torch_dispatch_mode():
+            return self.by_hand
+        return self._by_autograd
 
     def forward(self, *inputs: Tensor) -> Tensor:
         """The pass whose gradient the next `gradient` call takes."""
