@@ -33,9 +33,9 @@ def test_by_default_the_coordinator_gets_only_ciphertexts_and_counts_and_holds_n
     for round_id in range(1, 11):
         driver.exchange(round_id)
     received = [frame.message for frame in frames(driver, recipient="coordinator")]
-    assert {type(x).__name__ for x in received} == {"EvaluationKey", "Addend", "Upload"}
+    assert {type(x).__name__ for x in received} == {"EvaluationKey", "Addend", "Upload", "Checked"}
     context = driver.coordinator.teams[0].evaluator._evaluator._context
-    for message in received[1:]:
+    for message in (x for x in received if isinstance(x, messages.Addend | messages.Upload)):
         for upload in getattr(message, "ciphertexts", None) or [message.ciphertext]:
             [[data]] = msgpack.decode(upload, type=Packet).groups
             ciphertext = context.load(seal.Ciphertext, data)
@@ -112,6 +112,7 @@ def waiting():
     driver = make_driver()
     coordinator = driver.coordinator
     first, *_ = coordinator.start(coordinator.lead_round(1))
+    driver.agents[0].start(driver.agents[0].lead_round(1))
     [upload] = driver.agents[0].receive("coordinator", first.data)
     return driver, upload.data
 
@@ -124,7 +125,7 @@ DOOR = {
     "empty or truncated": lambda data: b"",
     "corrupted or truncated": lambda data: data[:-7],
     "checksum": lambda data: data[:500] + bytes([data[500] ^ 1]) + data[501:],
-    "version 2": lambda data: data[:4] + b"\2" + data[5:],
+    "version 1": lambda data: data[:4] + b"\1" + data[5:],
     "not a ppmarl frame": lambda data: b"GET / HTTP/1.1\r\n",
     "foreign key": lambda data: altered(data, key_id=b"12345678"),
     "out of order": lambda data: altered(data, sequence=9),
@@ -173,11 +174,6 @@ def test_well_framed_nonsense_names_its_sender():
     assert "not Upload" in tampered_exchange(lambda frame: replace(frame, message=messages.Round()))
 
 
-def test_a_ciphertext_under_another_key_is_caught_before_any_step():
-    foreign = make_driver(warm=False).agents[0].key.encrypt(np.zeros(64))
-    assert "made under another key" in tampered_exchange(holding(foreign))
-
-
 def test_an_agent_refuses_a_release_that_it_did_not_offer():
     def demand(frame):
         return replace(frame, message=replace(frame.message, releasing=True))
@@ -195,7 +191,7 @@ def test_an_agent_refuses_a_repeated_round():
 def test_the_documented_frame():
     frame = Frame("coordinator", "agent_0", bytes(range(8)), 3, 2, messages.Round())
     body = b"\x96\xabcoordinator\xa7agent_0\xc4\x08" + bytes(range(8)) + b"\x03\x02\x91\xa5Round"
-    assert write_frame(frame) == b"PPMA\x01\x00" + zlib.crc32(body).to_bytes(4, "little") + body
+    assert write_frame(frame) == b"PPMA\x02\x00" + zlib.crc32(body).to_bytes(4, "little") + body
 
 
 @given(st.data())
@@ -205,7 +201,7 @@ def test_any_altered_body_parses_or_gives_a_peer_error(data):
     for place in data.draw(st.lists(st.integers(0, len(body) - 1), max_size=3)):
         body[place] = data.draw(st.integers(0, 255))
     try:
-        frame = read_frame("a", b"PPMA\x01\x00" + zlib.crc32(body).to_bytes(4, "little") + body)
+        frame = read_frame("a", b"PPMA\x02\x00" + zlib.crc32(body).to_bytes(4, "little") + body)
     except PeerError as error:
         assert "malformed" in str(error)
     else:

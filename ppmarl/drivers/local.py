@@ -1,58 +1,31 @@
-"""All parties in one process. Every message still crosses as bytes, and is counted."""
+"""Runs the parties of one process. Every message crosses as bytes, and is counted."""
 
-import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Protocol
 
-from ppmarl.arrays import State
+from ppmarl.drivers.meter import Meter
 from ppmarl.envs.batch import Batch
 from ppmarl.learning.networks import Architecture
 from ppmarl.parties.agent import Belongings
 from ppmarl.parties.algorithms import ALGORITHMS
+from ppmarl.parties.liars import IDLE, corrupt, planned_attacks
 from ppmarl.parties.party import WORLD, Party, Script
-from ppmarl.parties.session import Session
+from ppmarl.parties.session import Session, agent_address
 from ppmarl.parties.wire import Envelope
 from ppmarl.parties.world import World
 from ppmarl.privacy.ledger import Ledger
 
 
-class Stopwatch:
-    """CPU seconds, added up over each `with` block."""
+class Remote(Protocol):
+    """The way to the parties of other processes."""
 
-    def __init__(self) -> None:
-        self.seconds = 0.0
+    coordinates: bool
+    """The coordinator is in this one."""
 
-    def __enter__(self) -> None:
-        self.seconds -= time.process_time()
+    def send(self, envelope: Envelope) -> None: ...
 
-    def __exit__(self, *exception: object) -> None:
-        self.seconds += time.process_time()
-
-
-@dataclass
-class Meter:
-    """Bytes by phase and message kind. The world's traffic is reality, so it is left out."""
-
-    traffic: dict[str, Counter[str]] = field(
-        default_factory=lambda: {phase: Counter() for phase in ("setup", "execution", "training")}
-    )
-    rounds: Stopwatch = field(default_factory=Stopwatch)
-    learning: Stopwatch = field(default_factory=Stopwatch)
-
-    @property
-    def exchange_seconds(self) -> float:
-        return self.rounds.seconds - self.learning.seconds
-
-    def reset(self) -> None:
-        self.load_state_dict(Meter().state_dict())
-
-    def state_dict(self) -> State:
-        return {**self.traffic, "rounds": self.rounds.seconds, "learning": self.learning.seconds}
-
-    def load_state_dict(self, state: State) -> None:
-        self.traffic = {phase: Counter(state[phase]) for phase in self.traffic}
-        self.rounds.seconds, self.learning.seconds = state["rounds"], state["learning"]
+    def receive(self, waiting_for: Collection[str]) -> Envelope: ...
 
 
 class LocalDriver:
@@ -60,44 +33,73 @@ class LocalDriver:
         self,
         session: Session,
         architecture: Architecture,
-        ledgers: Sequence[Ledger],
+        ledgers: Mapping[int, Ledger],
         batch: Batch | None,
+        remote: Remote | None = None,
     ) -> None:
-        """Without a `batch` there is no world, and agents are given their experience directly."""
+        """It runs the agents whose ledgers it is given and, given a `batch`, their world."""
         roles = ALGORITHMS[session.config.algo]
-        self.meter = Meter()
+        self.meter, self._remote = Meter(), remote
         self.tap: Callable[[Envelope], None] | None = None
         """Sees every message before it is delivered."""
         self.agents = [
             roles.agent(session, index, Belongings(architecture, ledger))
-            for index, ledger in enumerate(ledgers)
+            for index, ledger in ledgers.items()
         ]
-        self.coordinator = roles.coordinator(session) if roles.coordinator else None
-        self.world = World(session, batch) if batch else None
+        coordinates = remote is None or remote.coordinates
+        self.coordinator = roles.coordinator(session) if roles.coordinator and coordinates else None
+        players = list(ledgers or range(len(session.addresses)))
+        self.world = World(session, batch, players) if batch else None
         everyone = (*self.agents, self.coordinator, self.world)
         self.parties: dict[str, Party] = {party.name: party for party in everyone if party}
         for party in self.parties.values():
             party.learning = self.meter.learning
+        self._has_world = not session.task.logged_steps
+        self._attacks = planned_attacks(session)
+        self._liars = set(map(agent_address, self._attacks))
+        if self._attacks:
+            corrupt(self.agents, self._attacks)
 
-    def set_up(self) -> None:
-        self._run("setup", ((party, party.set_up()) for party in self.parties.values()))
+    def set_up(self, lost: Collection[int] = ()) -> None:
+        """Make the keys, without the `lost` agents or any that a checkpoint has quarantined."""
+        lost = {*lost, *(agent for agent, attack in self._attacks.items() if attack == IDLE)}
+        for party in self.parties.values():
+            party.absent |= lost
+        self.run("setup", ((party, party.set_up()) for party in self.parties.values()))
 
     def collect(self, steps: int) -> None:
-        if self.world:
-            self._run("execution", [(self.world, self.world.collect(steps))])
+        if self._has_world:
+            lost = set(map(agent_address, self.world.absent if self.world else ()))
+            players = (party for name, party in self.parties.items() if name not in lost)
+            self.run("execution", ((party, party.collect(steps)) for party in players))
 
     def exchange(self, round_id: int) -> None:
         with self.meter.rounds:
-            self._run("training", ((p, p.lead_round(round_id)) for p in self.parties.values()))
+            self.run("training", ((p, p.lead_round(round_id)) for p in self.parties.values()))
 
-    def _run(self, phase: str, scripts: Iterable[tuple[Party, Script[None]]]) -> None:
+    def run(self, phase: str, scripts: Iterable[tuple[Party, Script[None]]]) -> None:
+        """Carry messages until every script has ended."""
         queue = deque(envelope for party, script in scripts for envelope in party.start(script))
-        while queue:
-            envelope = queue.popleft()
-            if WORLD not in (envelope.sender, envelope.recipient):
-                self.meter.traffic[phase][envelope.kind] += len(envelope.data)
-            if self.tap:
-                self.tap(envelope)
-            queue.extend(self.parties[envelope.recipient].receive(envelope.sender, envelope.data))
-        if waiting := [name for name, party in self.parties.items() if not party.idle]:
-            raise RuntimeError(f"the protocol stalled, with {', '.join(waiting)} waiting")
+        for_liars: deque[Envelope] = deque()  # They answer last, having heard the honest.
+        while True:
+            while queue or for_liars:
+                if queue and queue[0].recipient in self._liars:
+                    for_liars.append(queue.popleft())
+                else:
+                    queue.extend(self._deliver(phase, (queue or for_liars).popleft()))
+            waits = {x.name: x.waiting_for for x in self.parties.values() if x.waiting_for}
+            if not waits:
+                return
+            if self._remote is None:
+                raise RuntimeError(f"the protocol stalled, with each waiting for another: {waits}")
+            queue.append(self._remote.receive(waits.values()))
+
+    def _deliver(self, phase: str, envelope: Envelope) -> list[Envelope]:
+        if WORLD not in (envelope.sender, envelope.recipient):
+            self.meter.traffic[phase][envelope.kind] += len(envelope.data)
+        if self.tap:
+            self.tap(envelope)
+        if self._remote and envelope.recipient not in self.parties:
+            self._remote.send(envelope)
+            return []
+        return self.parties[envelope.recipient].receive(envelope.sender, envelope.data)

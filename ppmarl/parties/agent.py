@@ -12,15 +12,14 @@ from torch import Tensor, nn
 from ppmarl.arrays import Array, State
 from ppmarl.errors import PeerError
 from ppmarl.learning.actor import Actor
-from ppmarl.learning.local import Batch, Behaviour, LocalCritic
-from ppmarl.learning.memory import EpisodeMemory, Memory, RowMemory, Rows
+from ppmarl.learning.local import Batch, Behaviour, LocalCritic, to_array
+from ppmarl.learning.memory import EpisodeMemory, Memory, RowMemory, Rows, blank_rows
 from ppmarl.learning.networks import Architecture
 from ppmarl.learning.rewards import RewardScale
 from ppmarl.learning.trainable import Trainable
-from ppmarl.parties.messages import Act, Observe, Outcome
+from ppmarl.parties.messages import Act, Observe, Outcome, Scored
 from ppmarl.parties.party import COORDINATOR, WORLD, Party, Script, check_shapes
 from ppmarl.parties.session import Session, agent_address, q_bound
-from ppmarl.parties.wire import Frame
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.privacy.noise import Sensitivity, add_noise
 
@@ -40,9 +39,7 @@ class Agent(Party, ABC):
         self.session, self.config, self.index = session, session.config, index
         self.spec = session.task.agents[index]
         self.team = session.team_of(index)
-        self.teammates = [agent_address(other) for other in self.team if other != index]
-        super().__init__(agent_address(index), [WORLD, COORDINATOR, *self.teammates])
-        self.openers[WORLD, Observe] = self._play
+        super().__init__(agent_address(index), [WORLD, COORDINATOR, *map(agent_address, self.team)])
         self.architecture, self.ledger = belongings.architecture, belongings.ledger
         self.sampling_secret = session.seed(_ROWS).to_bytes(8)
         self.memory = self._make_memory()
@@ -59,6 +56,14 @@ class Agent(Party, ABC):
             session.seed(_EXPLORATION, index),
         )
         self.critic_network: Trainable | None = None
+
+    @property
+    def members(self) -> list[int]:
+        return [agent for agent in self.team if agent not in self.absent]
+
+    @property
+    def teammates(self) -> list[str]:
+        return [agent_address(agent) for agent in self.members if agent != self.index]
 
     def network_identity(self) -> int:
         """Agents with the same identity start with the same weights."""
@@ -95,8 +100,12 @@ class Agent(Party, ABC):
         parts = 2 * len(self.team) + self.config.releases_anything
         return float(self.ledger.allowances["sgd"].mechanism.multiplier * np.sqrt(parts))
 
-    def _play(self, frame: Frame) -> Script[None]:
-        seen = cast(Observe, frame.message)
+    def collect(self, steps: int) -> Script[None]:
+        for _ in range(steps):
+            yield from self._play()
+
+    def _play(self) -> Script[None]:
+        seen = yield from self.expect(Observe, WORLD)
         copies = (self.config.copies,)
         wide = (*copies, self.spec.observation_width)
         check_shapes(WORLD, [seen.observations, seen.present], [wide, copies])
@@ -111,6 +120,27 @@ class Agent(Party, ABC):
             outcome.observations, seen.present, outcome.continuing,
         )  # fmt: skip
         self.remember(rows, outcome.ended)
+
+    def demonstrate(self) -> Script[None]:
+        """Act without exploring or remembering, until the world has its final score."""
+        while isinstance((yield from self.coming(WORLD)), Observe):
+            seen = (yield from self.expect(Observe, WORLD)).observations
+            check_shapes(WORLD, [seen], [(*seen.shape[:1], self.spec.observation_width)])
+            head = self.behaviour.actor.head
+            self.send(WORLD, Act(to_array(head.to_env(head.greedy(*self.behaviour.look(seen))))))
+        yield from self.expect(Scored, WORLD)
+
+    def catch_up(self, update: int) -> None:
+        """Come back to a team that went on to `update`, as if absent from all its rows."""
+        config, memory = self.config, cast(RowMemory, self.memory)
+        if self.round_id == 0 < update:
+            self._calibrate(memory.stored())
+        self.round_id = update
+        if not self.session.task.logged_steps:
+            self._steps_remembered = self.session.warm_up_steps + update * config.steps_per_update
+            added = self._steps_remembered * config.copies
+            blank = blank_rows(self.spec, min(added, config.memory_rows))
+            memory.load_state_dict({"added": added, **blank._asdict()})
 
     def consult(self, outputs: Tensor) -> Script[Tensor]:
         """Acting needs no communication, except under FedQ."""
@@ -142,21 +172,24 @@ class Agent(Party, ABC):
         stored[mine] += len(self.team) * (low + noised - centre)
         return stored
 
-    def run_round(self, round_id: int) -> Script[None]:
+    def lead_round(self, round_id: int) -> Script[None]:
         if round_id <= self.round_id:
             raise PeerError(COORDINATOR, f"round {round_id} is repeated, after {self.round_id}")
         first, self.round_id = self.round_id == 0, round_id
+        yield from self.run_round(first, self.session.rescale_due(round_id))
+
+    def run_round(self, first: bool, rescaling: bool) -> Script[None]:
         # DP-SGD's memory feeds no statistic: it scales by the declared bounds alone.
         if isinstance(self.memory, RowMemory):
             if first:
                 self._calibrate(self.memory.stored())
-            if self.session.rescale_due(round_id):
+            if rescaling:
                 ballot = self.reward_scale.vote(self.memory.stored())
                 self.reward_scale.adopt((yield from self.add_up(ballot, bound=1.0)))
         else:
             self.ledger.charge("sgd")
         with self.learning:
-            rows = self.memory.sample(self.sampling_secret, round_id)
+            rows = self.memory.sample(self.sampling_secret, self.round_id)
             batch = self.behaviour.batch(rows, self.reward_scale.apply(rows))
         yield from self.train(batch)
 

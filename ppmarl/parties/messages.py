@@ -17,6 +17,8 @@ class TeamSecret(Message):
 
 class EvaluationKey(Message):
     public: bytes
+    blank: bytes
+    """Encrypted zeros, which stand in for members who have left."""
 
 
 class Round(Message):
@@ -54,6 +56,26 @@ class Release(Message):
     values: Array
 
 
+class Checked(Message):
+    """Ends an agent's round."""
+
+    in_range: bool
+
+
+class Audit(Message):
+    """Each vector of the failed exchange: its sender's index, its bound, and its masked copy."""
+
+    vectors: list[tuple[int, float, bytes]]
+
+
+class Accusations(Message):
+    accused: list[int]
+
+
+class Quarantine(Message):
+    agents: list[int]
+
+
 class Addend(Message):
     ciphertext: bytes
     rows: int
@@ -77,6 +99,10 @@ class Outcome(Message):
     observations: Array
     continuing: Array
     ended: Array
+
+
+class Scored(Message):
+    """The world needs no more actions for the final score."""
 
 
 class Experience(Message):

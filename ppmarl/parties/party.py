@@ -1,10 +1,10 @@
 """The machinery under every party: check each frame at the door, then resume the protocol.
 
-A protocol is written as a generator that reads from top to bottom, and yields when it must wait.
+A protocol is written as a generator that reads from top to bottom, and yields whom it waits for.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from ppmarl.parties.messages import EvaluationKey, Message, TeamSecret
 from ppmarl.parties.wire import Envelope, Frame, read_frame, write_frame
 
 Result = TypeVar("Result")
-Script = Generator[None, None, Result]
+Script = Generator[Any, None, Result]
 Expected = TypeVar("Expected", bound=Message)
 COORDINATOR, WORLD = "coordinator", "world"
 _MOST_WAITING = 4
@@ -24,8 +24,11 @@ class Party:
     def __init__(self, name: str, peers: Sequence[str]) -> None:
         self.name = name
         self.round_id = 0
-        self.openers: dict[tuple[str, type[Message]], Callable[[Frame], Script[None]]] = {}
-        """The protocol that a sender's message starts, when this party is idle."""
+        self.round_offset = 0
+        """Added to the round on the wire, so that going back to a checkpoint repeats none."""
+        self.absent: set[int] = set()
+        """The agents that it goes on without."""
+        self.waiting_for: str | None = None
         self.learning: AbstractContextManager[object] = nullcontext()
         """Entered around work on networks, so that a driver can time the exchange apart."""
         self.key_ids: dict[str, bytes] = {}
@@ -36,15 +39,15 @@ class Party:
         self._received: Counter[str] = Counter()
         self._script: Script[None] | None = None
 
-    @property
-    def idle(self) -> bool:
-        return self._script is None and not any(self._inbox.values())
-
     def set_up(self) -> Script[None]:
         yield from ()
 
+    def collect(self, steps: int) -> Script[None]:
+        """This party's part in `steps` steps of the task."""
+        yield from ()
+
     def lead_round(self, round_id: int) -> Script[None]:
-        """What this party does unprompted when the driver begins a round."""
+        """This party's part in one exchange."""
         yield from ()
 
     def state_dict(self) -> State:
@@ -80,37 +83,33 @@ class Party:
         return self._run()
 
     def _run(self) -> list[Envelope]:
-        while script := self._script or self._open_next():
-            self._script = None  # A protocol that raises is over.
-            try:
-                next(script)
-            except StopIteration:
-                continue
-            self._script = script
-            break
+        script, self._script, self.waiting_for = self._script, None, None
+        if script:  # One that raises is over.
+            self.waiting_for = next(script, None)
+            self._script = script if self.waiting_for else None
         sent, self._outbox = self._outbox, []
         return sent
-
-    def _open_next(self) -> Script[None] | None:
-        for sender, frames in self._inbox.items():
-            if frames and (opener := self.openers.get((sender, type(frames[0].message)))):
-                return opener(frames.popleft())
-        return None
 
     def send(self, recipient: str, message: Message) -> None:
         key_id, sequence = self.key_ids.get(recipient, b""), self._sent[recipient]
         self._sent[recipient] += 1
-        data = write_frame(Frame(self.name, recipient, key_id, self.round_id, sequence, message))
+        round_id = self.round_offset + self.round_id
+        data = write_frame(Frame(self.name, recipient, key_id, round_id, sequence, message))
         self._outbox.append(Envelope(self.name, recipient, type(message).__name__, data))
 
-    def expect(self, kind: type[Expected], sender: str) -> Script[Expected]:
+    def coming(self, sender: str) -> Script[Message]:
+        """The sender's next message, which stays to be read."""
         while not self._inbox[sender]:
-            yield
-        frame = self._inbox[sender].popleft()
+            yield sender
+        return self._inbox[sender][0].message
+
+    def expect(self, kind: type[Expected], sender: str) -> Script[Expected]:
+        yield from self.coming(sender)
+        frame, due = self._inbox[sender].popleft(), self.round_offset + self.round_id
         if not isinstance(frame.message, kind):
             raise PeerError(sender, f"it is {type(frame.message).__name__}, not {kind.__name__}")
-        if WORLD not in (sender, self.name) and frame.round_id != self.round_id:
-            raise PeerError(sender, f"it is for round {frame.round_id}, not {self.round_id}")
+        if WORLD not in (sender, self.name) and frame.round_id != due:
+            raise PeerError(sender, f"it is for round {frame.round_id}, not {due}")
         return frame.message
 
     def expect_all(self, kind: type[Expected], senders: Sequence[str]) -> Script[list[Expected]]:

@@ -35,7 +35,8 @@ class PrivateAgent(KeyedAgent):
         willing = self.session.release_due(self.round_id) and (
             "release" not in self.ledger.allowances or self.ledger.can_afford("release")
         )
-        self.send(COORDINATOR, Upload([self.key.encrypt(vector) for vector in vectors], willing))
+        ciphertexts = list(map(self.speak, vectors, self.global_critic.upload_bounds()))
+        self.send(COORDINATOR, Upload(ciphertexts, willing))
         for _ in range(self.global_critic.sign_rounds):
             yield from self._answer_signs()
         reply = yield from self.expect(Reply, COORDINATOR)
@@ -46,8 +47,10 @@ class PrivateAgent(KeyedAgent):
                     COORDINATOR, f"it asks for a release that {self.name} did not offer"
                 )
             yield from self._release((error / ERROR_CLIP).clip(-1, 1), own_q)
+        if self.spoiled:
+            return
         with self.learning:
-            share = self.behaviour.tensor(error[:, None] / len(self.team))
+            share = self.behaviour.tensor(error[:, None] / len(self.members))
             slopes_by_row = torch.broadcast_to(self.behaviour.tensor(slopes.T), q.shape)
             self.critic.learn(batch, q, share, slopes_by_row, self.round_id)
 
@@ -75,24 +78,27 @@ class PrivateAgent(KeyedAgent):
         mechanism = self._pay_for_release()
         critic, rows = self.global_critic, self.session.rows
         bounds = critic.statistic_bounds()
-        means = np.empty(0)
+        means, leading = np.empty(0), self.index == self.members[0]
         if critic.hidden_slopes:
-            factors = critic.factors(self.member, error, q)
+            # Whoever is last among those present plays the part of the team's last member.
+            part = len(self.team) - 1 if self.index == self.members[-1] else 0
+            factors = critic.factors(part, error, q)
             self.send(COORDINATOR, Factors([self.key.encrypt(factor) for factor in factors]))
-            if self.member == 0:
+            if leading:
                 sums = yield from self.expect(Sums, COORDINATOR)
                 totals = self.decrypt(sums.ciphertext, (len(bounds), 1), rows * bounds.max())
                 means = totals[:, 0] / (rows * bounds)
         elif len(bounds):
             # A weight's gradient needs only its own agent's q; the sum just brings them together.
             own = np.zeros((len(self.team), self.config.q_size))
-            own[self.member] = np.mean(critic.factors(self.member, error, q), axis=1)
+            seat = self.team.index(self.index)
+            own[seat] = np.mean(critic.factors(seat, error, q), axis=1)
             copies = np.tile(own.ravel(), _COPIES_OF_A_MEAN)
             added = yield from self.add_up(copies, bound=1.0)
             means = added.reshape(_COPIES_OF_A_MEAN, -1).mean(axis=0)
-        if self.member == 0:
-            values = np.append(means, np.mean(error**2))
-            self.send(COORDINATOR, Release(self._blur(values, mechanism)))
+        if leading:
+            values = self._blur(np.append(means, np.mean(error**2)), mechanism)
+            self.send(COORDINATOR, Release(values[:0] if self.spoiled else values))
 
     def _pay_for_release(self) -> Mechanism | None:
         if self.config.dp == "sgd":  # The round's own charge covers it.

@@ -1,6 +1,7 @@
 """PP-MARL's coordinator: it applies each team's global critic under encryption."""
 
 import functools
+import itertools
 
 import numpy as np
 
@@ -8,10 +9,11 @@ from ppmarl import randomness
 from ppmarl.arrays import State
 from ppmarl.learning.critics.base import ERROR_CLIP, Evaluation
 from ppmarl.learning.critics.relu import BLINDING_BITS
-from ppmarl.parties.coordinator import Coordinator, Team
+from ppmarl.parties.coordinator import Coordinator
 from ppmarl.parties.messages import Factors, Release, Reply, SignQuery, Signs, Sums, Upload
 from ppmarl.parties.party import Script, check_shapes
 from ppmarl.parties.session import Session
+from ppmarl.parties.team import Team
 from ppmarl.schemes.guarded import Hidden
 
 
@@ -27,16 +29,15 @@ class PrivateCoordinator(Coordinator):
     def serve(self, team: Team) -> Script[None]:
         critic, size = self.critics[team.index], self.config.q_size
         messages = yield from self.expect_all(Upload, team.members)
-        uploads = [
-            team.load(member, message.ciphertexts, self.session.rows, critic.upload_bounds())
-            for member, message in zip(team.members, messages, strict=True)
-        ]
+        ciphertexts = [message.ciphertexts for message in messages]
+        uploads = team.load_seats(ciphertexts, self.session.rows, critic.upload_bounds())
         signs = functools.partial(self._ask_signs, team)
         result = yield from critic.evaluate(self.weights[team.index], uploads, signs)
         releasing = all(message.releasing for message in messages)
         common = b"" if critic.hidden_slopes else team.evaluator.reply([result.error])
-        for position, member in enumerate(team.members):
-            own = slice(position * size, (position + 1) * size)
+        for member in team.members:
+            seat = team.seats.index(member)
+            own = slice(seat * size, (seat + 1) * size)
             ciphertext = common or team.evaluator.reply([result.error, *result.slopes[own]])
             self.send(member, Reply(ciphertext, result.plain_slopes[own], releasing))
         if releasing:
@@ -66,15 +67,19 @@ class PrivateCoordinator(Coordinator):
         critic, releaser = self.critics[team.index], team.members[0]
         count = len(critic.statistic_bounds())
         if critic.hidden_slopes:
-            factors = []
-            for position, member in enumerate(team.members):
-                message = yield from self.expect(Factors, member)
-                bounds = [1.0] * critic.factor_count(position)
-                factors += team.load(member, message.ciphertexts, self.session.rows, bounds)
+            messages = yield from self.expect_all(Factors, team.members)
+            rows, size = self.session.rows, self.config.q_size
+            sent = [message.ciphertexts for message in messages]
+            extra = [1.0] * (critic.factor_count(len(team.seats) - 1) - size)
+            last = team.load(team.members[-1], sent[-1][size:], rows, extra)
+            seated = team.load_seats([*sent[:-1], sent[-1][:size]], rows, [1.0] * size)
+            factors = [*itertools.chain(*seated), *last]
             self.send(releaser, Sums(team.evaluator.reply(result.statistics(factors), summed=True)))
         elif count:
             yield from self.add_up(team, bound=1.0)
         release = yield from self.expect(Release, releaser)
+        if not release.values.size:  # Withheld, as the round was spoiled.
+            return
         check_shapes(releaser, [release.values], [(count + 1,)])
         weights, means = self.weights[team.index], release.values[:-1].clip(-1, 1)
         self.weights[team.index] = critic.descend(weights, means, self.config.global_lr)

@@ -1,6 +1,7 @@
 """What all parties agree on before a run: public facts only, and nothing about anyone's data."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,10 +14,13 @@ from ppmarl.learning.critics import GlobalCritic, Shape, make_critic
 from ppmarl.learning.memory import EpisodeSampling
 from ppmarl.learning.rewards import VALUE_RANGE
 from ppmarl.privacy.ledger import Allowance
+from ppmarl.robust import Aggregator, quorum_size
 from ppmarl.schemes.base import Scheme, Term, Workload
 
 LARGEST_MODEL_CHANGE = 4.0
 """Federated averaging cuts each weight's change between two averages to this."""
+FEWEST_MEMBERS = 3
+"""Among fewer, a member could subtract its own term from a sum and read the other's."""
 _TEAM_VALUE_BOUND = 8.0
 _LEAST_Q_BOUND = 2.0
 _REWARD_BOUND = 8.0
@@ -37,6 +41,8 @@ class Session:
     scheme: Scheme
     allowances: dict[str, Allowance]
     sampling: EpisodeSampling | None = None
+    aggregators: tuple[Aggregator, ...] = ()
+    """One for each team, where `fedavg` uses anything but the mean."""
 
     @cached_property
     def addresses(self) -> list[str]:
@@ -70,6 +76,17 @@ class Session:
 
     def team_of(self, agent: int) -> tuple[int, ...]:
         return next(team for team in self.teams if agent in team)
+
+    def too_few(self, absent: Collection[int]) -> bool:
+        """A team that was smaller from the start agreed to that, but may lose nobody."""
+        return any(
+            len(set(team) - set(absent)) < min(len(team), FEWEST_MEMBERS) for team in self.teams
+        )
+
+    def quorum(self, team: tuple[int, ...]) -> int:
+        """How many accusers quarantine a member."""
+        tolerate = self.config.tolerate
+        return quorum_size(len(team), (len(team) - 1) // 2 if tolerate is None else tolerate)
 
     def critic(self, agents: int) -> GlobalCritic:
         config = self.config

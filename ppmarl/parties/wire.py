@@ -13,7 +13,7 @@ from msgspec import Struct, msgpack
 from ppmarl.errors import PeerError
 from ppmarl.parties.messages import Message
 
-VERSION = 1
+VERSION = 2
 LARGEST_FRAME = 1 << 30
 _HEADER = struct.Struct("<4sHI")
 _MAGIC = b"PPMA"

@@ -135,10 +135,11 @@ class RunFolder:
             )
         self.write_manifest(manifest)
 
-    def drop_other_checkpoints(self, parties: Iterable[str], update: int) -> None:
+    def drop_other_checkpoints(self, parties: Iterable[str], updates: list[int]) -> None:
         for party in parties:
+            kept = [self._checkpoint_path(party, update) for update in updates]
             for path in (self.path / party).glob("checkpoint-*.safetensors*"):
-                if path != self._checkpoint_path(party, update):
+                if path not in kept:
                     path.unlink()
 
     def read_checkpoint(self, party: str, update: int) -> State:

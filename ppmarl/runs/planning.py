@@ -11,6 +11,7 @@ import msgspec
 import torch
 from msgspec.structs import replace
 
+from ppmarl import robust
 from ppmarl.config import Config, check_keys, make_config, read_settings
 from ppmarl.drivers.local import LocalDriver
 from ppmarl.envs.tasks import EnvSource, Task, name_of, open_task
@@ -24,6 +25,7 @@ from ppmarl.privacy.ledger import Ledger
 from ppmarl.runs import presets
 from ppmarl.runs.folder import Manifest
 from ppmarl.schemes.base import Scheme
+from ppmarl.schemes.plain import Plain
 from ppmarl.schemes.registry import declared, load_scheme
 
 _MAY_CHANGE_ON_RESUME = {
@@ -47,26 +49,29 @@ class Plan:
 
     def trial_driver(self, seed: int = 0) -> LocalDriver:
         """Parties for a measurement. Their ledgers reach no disk, so nothing may be published."""
-        ledgers = [Ledger(self.session.allowances) for _ in self.session.addresses]
+        ledgers = {n: Ledger(self.session.allowances) for n in range(len(self.task.spec.agents))}
         batch = self.task.batch(self.session.config.copies, seed) if self.task.batch else None
         return LocalDriver(self.session, self.architecture, ledgers, batch)
 
 
 def make_plan(
-    env: EnvSource,
+    env: EnvSource | Task,
     settings: Mapping[str, Any],
     config_file: str | Path | None = None,
     resumed: Manifest | None = None,
 ) -> Plan:
-    given = _merge(read_settings(Path(config_file)) if config_file else {}, settings)
+    given = given_settings(settings, config_file)
     factories = {key: given.get(key) for key in _MODULE_KEYS}
     given |= {key: name_of(factory) for key, factory in factories.items() if callable(factory)}
     scheme = None
     if not isinstance(given.get("scheme", ""), str | int | float | list | dict):
         scheme = declared(given["scheme"])
         given["scheme"] = scheme.name
+    rule = given.get("aggregator")
+    given |= {"aggregator": name_of(rule)} if callable(rule) else {}
     arguments = make_config({"env_args": given.get("env_args", {})}).env_args
-    task = open_task(env, resumed.config.env_args | arguments if resumed else arguments)
+    arguments = resumed.config.env_args | arguments if resumed else arguments
+    task = env if isinstance(env, Task) else open_task(env, arguments)
     config = _continued(resumed, task, given) if resumed else presets.resolve(task, given)
     scheme = scheme or load_scheme(config.scheme, config.scheme_args)
     _check_scheme_suits(scheme, config)
@@ -80,17 +85,20 @@ def make_plan(
         manifest = replace(resumed, config=config)
     else:
         teams = _teams(task, config)
-        allowances = plan_allowances(config, teams, finite_data=task.logs is not None)
+        allowances = plan_allowances(config, teams, finite_data=task.spec.logged_steps > 0)
         manifest = Manifest(config, task.spec, teams, allowances)
     sgd = manifest.allowances.get("sgd")
     sampling = episode_sampling(config, sgd) if sgd else None
-    session = Session(config, task.spec, manifest.teams, scheme, manifest.allowances, sampling)
+    rules = _aggregators(config, rule, manifest.teams, scheme)
+    session = Session(
+        config, task.spec, manifest.teams, scheme, manifest.allowances, sampling, rules
+    )
     return Plan(task, manifest, session, architecture)
 
 
-def _merge(from_file: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+def given_settings(settings: Mapping[str, Any], config_file: str | Path | None) -> dict[str, Any]:
     check_keys(settings)
-    merged = dict(from_file)
+    merged = read_settings(Path(config_file)) if config_file else {}
     for key, value in settings.items():
         if isinstance(value, Mapping) and isinstance(merged.get(key), dict):
             merged[key] = {**merged[key], **value}
@@ -139,6 +147,27 @@ def module_factory(key: str, stored_name: str | None, given: Any) -> Callable[..
     except Exception as error:
         raise ConfigError(f"cannot import {key} {given!r}: {error!r}") from error
     return factory
+
+
+def _aggregators(
+    config: Config, given: Any, teams: Teams, scheme: Scheme
+) -> tuple[robust.Aggregator, ...]:
+    if config.aggregator == "mean":
+        return ()
+    if config.algo != "fedavg":
+        raise ConfigError(f"an aggregator needs algo fedavg; {config.algo} averages no weights")
+    if not isinstance(scheme, Plain):
+        raise ConfigError(
+            f"aggregator {config.aggregator} must compare the agents' weight changes, so the "
+            "coordinator would read them; if that is acceptable, add --scheme none"
+        )
+    rule, tolerate = given if callable(given) else config.aggregator, config.tolerate
+    rules = []
+    for team in teams:
+        most = robust.most_tolerated(rule, len(team)) if tolerate is None else tolerate
+        rules.append(robust.aggregator(rule, most))
+        rules[-1].check_rows(len(team))
+    return tuple(rules)
 
 
 def _check_scheme_suits(scheme: Scheme, config: Config) -> None:

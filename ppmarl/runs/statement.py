@@ -66,7 +66,9 @@ def _budget(guarantee: Guarantee) -> str:
     return f"; epsilon at most {rounded_up:g}, delta {guarantee.delta:g}"
 
 
-def make_statement(session: Session, ledgers: Sequence[Ledger] | None) -> Statement:
+def make_statement(
+    session: Session, ledgers: Sequence[Ledger] | None, *, federated: bool = False
+) -> Statement:
     """Without ledgers it states the most that the run may spend, which holds if it is killed."""
     guarantees = []
     if bits := session.scheme.security_bits:
@@ -81,10 +83,12 @@ def make_statement(session: Session, ledgers: Sequence[Ledger] | None) -> Statem
         guarantees.append(
             Guarantee(allowance.protects, allowance.against, kind, *allowance.cost(uses))
         )
-    return Statement(guarantees, _assumptions(session) if guarantees else [], _gaps(session))
+    return Statement(
+        guarantees, _assumptions(session, federated) if guarantees else [], _gaps(session)
+    )
 
 
-def _assumptions(session: Session) -> list[str]:
+def _assumptions(session: Session, federated: bool) -> list[str]:
     assumes = ["Every party follows the protocol, however curious it is."]
     if session.scheme.security_bits:
         assumes += [
@@ -97,7 +101,10 @@ def _assumptions(session: Session) -> list[str]:
         )
     if session.config.end_to_end:
         assumes.append("The task's spaces, teams, bounds and number of episodes are public.")
-    assumes.append("All parties ran in one process, so whoever controls it can read everything.")
+    if federated:
+        assumes.append("The roster is genuine, and each party's private key is its own alone.")
+    else:
+        assumes.append("All parties ran in one process, and whoever controls it can read all.")
     return assumes
 
 
@@ -127,6 +134,11 @@ def _gaps(session: Session) -> list[str]:
         "Raw experience stays in each agent's checkpoint, and training scores in world/: share "
         "neither. The final score comes from fresh episodes, which are not protected."
     )
+    if config.algo == "ppmarl":
+        gaps.append(
+            "An agent that lies within range goes unnoticed. After a reply out of range, "
+            "teammates see each other's vectors of that one exchange, under heavy noise."
+        )
     if config.algo not in ("ddpg", "fedq"):
         gaps.append(
             "The coordinator sees how many messages there are, their sizes and their timing."

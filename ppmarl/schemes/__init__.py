@@ -1,7 +1,16 @@
 """Encryption schemes: the interface, the built-in table and the conformance kit."""
 
 from ppmarl.errors import SchemeError
-from ppmarl.schemes.base import Capability, Evaluator, KeyHolder, Keys, Scheme, Term, Workload
+from ppmarl.schemes.base import (
+    Capability,
+    Evaluator,
+    Inspector,
+    KeyHolder,
+    Keys,
+    Scheme,
+    Term,
+    Workload,
+)
 from ppmarl.schemes.conformance import ConformanceError, check_scheme
 from ppmarl.schemes.fixed_point import FixedPoint
 from ppmarl.schemes.registry import load_scheme, scheme_names
@@ -11,6 +20,7 @@ __all__ = [
     "ConformanceError",
     "Evaluator",
     "FixedPoint",
+    "Inspector",
     "KeyHolder",
     "Keys",
     "Scheme",

@@ -139,6 +139,21 @@ class Evaluator(ABC, Generic[Ciphertext]):
         raise NotImplementedError
 
 
+class Inspector(ABC):
+    """Lets key holders check the size of a teammate's upload, without reading it."""
+
+    @abstractmethod
+    def mask(self, upload: bytes, rows: int, width: float) -> bytes:
+        """The coordinator's side: add fresh noise, uniform within ±`width`, to every lane.
+
+        A lane is anywhere that a number can hide: rows, padding and imaginary parts alike.
+        """
+
+    @abstractmethod
+    def lanes(self, masked: bytes, secret: bytes) -> Array:
+        """A key holder's side: every lane of what `mask` wrote."""
+
+
 class Scheme(ABC):
     """A way to make keys, and the two roles that use them. It keeps no key itself."""
 
@@ -160,3 +175,7 @@ class Scheme(ABC):
 
     @abstractmethod
     def evaluator(self, workload: Workload, public: bytes) -> Evaluator[Any]: ...
+
+    def inspector(self, workload: Workload, public: bytes) -> Inspector | None:
+        """Optional. Without one, a reply out of range stops the run, as no liar can be named."""
+        return None

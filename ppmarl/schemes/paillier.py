@@ -10,8 +10,9 @@ from msgspec import Struct, msgpack
 
 from ppmarl.arrays import Array
 from ppmarl.errors import SchemeError
-from ppmarl.schemes.base import Capability, Evaluator, KeyHolder, Keys, Scheme, Workload
+from ppmarl.schemes.base import Capability, Evaluator, Inspector, KeyHolder, Keys, Scheme, Workload
 from ppmarl.schemes.fixed_point import FixedPoint
+from ppmarl.schemes.inspection import mask_noise
 
 _SECURITY_BITS = {2048: 112, 3072: 128}  # NIST SP 800-57's ratings of factoring.
 
@@ -34,26 +35,24 @@ class Packing:
     def __init__(self, workload: Workload, key_bits: int, packed: bool) -> None:
         self.numbers = FixedPoint(workload, most_bits=62)
         self._width = self.numbers.bits
-        self._digits = (key_bits - 3) // self._width if packed else 1
+        self.digits = (key_bits - 3) // self._width if packed else 1
 
     def parts(self, rows: int) -> int:
-        return -(-rows // self._digits)
+        return -(-rows // self.digits)
 
     def pack(self, integers: list[int]) -> list[int]:
         return [
-            sum(
-                x << place * self._width for place, x in enumerate(integers[at : at + self._digits])
-            )
-            for at in range(0, len(integers), self._digits)
+            sum(x << place * self._width for place, x in enumerate(integers[at : at + self.digits]))
+            for at in range(0, len(integers), self.digits)
         ]
 
     def unpack(self, numbers: list[int]) -> list[int]:
         half = 1 << self._width - 1
-        [offset] = self.pack([half] * self._digits)  # Makes every digit positive.
+        [offset] = self.pack([half] * self.digits)  # Makes every digit positive.
         return [
             (shifted >> place * self._width) % (2 * half) - half
             for shifted in (number + offset for number in numbers)
-            for place in range(self._digits)
+            for place in range(self.digits)
         ]
 
 
@@ -68,9 +67,9 @@ class PaillierHolder(KeyHolder):
         return msgpack.encode(Packet(len(values), 0, parts))
 
     def decrypt(self, reply: bytes) -> Array:
-        return np.array([self._open(packet) for packet in msgpack.decode(reply, type=list[Packet])])
+        return np.array([self.open(packet) for packet in msgpack.decode(reply, type=list[Packet])])
 
-    def _open(self, packet: Packet) -> Array:
+    def open(self, packet: Packet) -> Array:
         numbers = [self._decryptor.decrypt_raw(phe.Ciphertext.load_from(x)) for x in packet.parts]
         integers = self._packing.unpack(numbers)[: packet.rows]
         return self._packing.numbers.decode(integers, packet.scalings)
@@ -108,6 +107,23 @@ class PaillierEvaluator(Evaluator[Vector]):
         return msgpack.encode(packets)
 
 
+class PaillierInspector(Inspector):
+    def __init__(self, packing: Packing, public: bytes) -> None:
+        self._packing, self._public = packing, public
+
+    def mask(self, upload: bytes, rows: int, width: float) -> bytes:
+        packing, kit = self._packing, phe.setup(phe.PublicKey.load_from(self._public))
+        noise = packing.pack(packing.numbers.encode(mask_noise(rows, width)))
+        parts = PaillierEvaluator(packing, self._public).load(upload, rows).parts
+        masked = map(kit.evaluator().add, parts, map(kit.encryptor().encrypt_raw, noise))
+        return msgpack.encode([part.serialize() for part in masked])
+
+    def lanes(self, masked: bytes, secret: bytes) -> Array:
+        parts = msgpack.decode(masked, type=list[bytes])
+        every_digit = Packet(len(parts) * self._packing.digits, 0, parts)
+        return PaillierHolder(self._packing, self._public, secret).open(every_digit)
+
+
 class Paillier(Scheme):
     """`packed=False` puts one row in each ciphertext, which is only useful as a comparison."""
 
@@ -132,3 +148,6 @@ class Paillier(Scheme):
 
     def evaluator(self, workload: Workload, public: bytes) -> PaillierEvaluator:
         return PaillierEvaluator(self._packing(workload), public)
+
+    def inspector(self, workload: Workload, public: bytes) -> PaillierInspector:
+        return PaillierInspector(self._packing(workload), public)

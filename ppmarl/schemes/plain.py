@@ -8,7 +8,8 @@ from msgspec import msgpack
 
 from ppmarl.arrays import Array
 from ppmarl.errors import SchemeError
-from ppmarl.schemes.base import Capability, Evaluator, KeyHolder, Keys, Scheme, Workload
+from ppmarl.schemes.base import Capability, Evaluator, Inspector, KeyHolder, Keys, Scheme, Workload
+from ppmarl.schemes.inspection import mask_noise
 
 
 class PlainHolder(KeyHolder):
@@ -51,6 +52,14 @@ class PlainEvaluator(Evaluator[Array]):
         return self.reply([vector.sum(keepdims=True) for vector in vectors], bound)
 
 
+class PlainInspector(Inspector):
+    def mask(self, upload: bytes, rows: int, width: float) -> bytes:
+        return PlainHolder().encrypt(self.lanes(upload, b"") + mask_noise(rows, width))
+
+    def lanes(self, masked: bytes, secret: bytes) -> Array:
+        return np.frombuffer(masked, "<f4")
+
+
 class Plain(Scheme):
     name = "none"
     capabilities = frozenset(Capability)
@@ -66,3 +75,6 @@ class Plain(Scheme):
 
     def evaluator(self, workload: Workload, public: bytes) -> PlainEvaluator:
         return PlainEvaluator()
+
+    def inspector(self, workload: Workload, public: bytes) -> PlainInspector:
+        return PlainInspector()

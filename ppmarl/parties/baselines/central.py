@@ -10,11 +10,12 @@ from ppmarl.arrays import State
 from ppmarl.envs.layouts import AgentSpec
 from ppmarl.learning.local import Batch, actor_steps_now, to_array
 from ppmarl.learning.trainable import Trainable
-from ppmarl.parties.coordinator import Coordinator, Team
+from ppmarl.parties.coordinator import Coordinator
 from ppmarl.parties.keyed_agent import KeyedAgent
 from ppmarl.parties.messages import Experience, Gradients
 from ppmarl.parties.party import COORDINATOR, Script, check_shapes
 from ppmarl.parties.session import Session
+from ppmarl.parties.team import Team
 
 
 class CentralAgent(KeyedAgent):

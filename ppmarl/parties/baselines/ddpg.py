@@ -12,9 +12,6 @@ class DdpgAgent(Agent):
         super().__init__(session, index, belongings)
         self.critic = self.make_critic(1)
 
-    def lead_round(self, round_id: int) -> Script[None]:
-        return self.run_round(round_id)
-
     def add_up(self, values: Array, bound: float) -> Script[Array]:
         yield from ()
         return values

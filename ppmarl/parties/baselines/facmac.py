@@ -10,9 +10,9 @@ from ppmarl.learning.central import Mixer
 from ppmarl.learning.local import Batch, actor_steps_now
 from ppmarl.parties.agent import Belongings
 from ppmarl.parties.baselines.central import CentralAgent, CentralCoordinator
-from ppmarl.parties.coordinator import Team
 from ppmarl.parties.party import Script
 from ppmarl.parties.session import Session
+from ppmarl.parties.team import Team
 
 
 class FacmacAgent(CentralAgent):

@@ -1,22 +1,32 @@
 """Federated averaging: DDPG agents of one shape, who average their weights every few rounds.
 
 Every agent learns the average. The coordinator learns each agent's weight changes under scheme
-`none`, and nothing under a scheme that encrypts.
+`none`, and nothing under a scheme that encrypts. A robust aggregator needs the former.
 """
 
+import dataclasses
+import functools
+
+import numpy as np
 import torch
 
 from ppmarl.arrays import State
 from ppmarl.errors import ConfigError
 from ppmarl.learning.local import Batch, to_array
 from ppmarl.parties.agent import Belongings
-from ppmarl.parties.coordinator import Coordinator, Team
+from ppmarl.parties.coordinator import Coordinator
 from ppmarl.parties.keyed_agent import KeyedAgent
 from ppmarl.parties.party import Script
 from ppmarl.parties.session import LARGEST_MODEL_CHANGE, Session
+from ppmarl.parties.team import Team
+from ppmarl.robust import Aggregator
+from ppmarl.schemes.guarded import Hidden, total
 
 
 class FedAvgAgent(KeyedAgent):
+    mixes = True
+    """It adopts each average, as any but a greedy agent does."""
+
     def __init__(self, session: Session, index: int, belongings: Belongings) -> None:
         super().__init__(session, index, belongings)
         first = session.task.agents[self.team[0]]
@@ -39,7 +49,9 @@ class FedAvgAgent(KeyedAgent):
             limit = LARGEST_MODEL_CHANGE
             change = to_array(torch.cat(self._weights) - self._average).clip(-limit, limit)
             changes = yield from self.add_up(change, limit)
-            self._average += self.behaviour.tensor(changes / len(self.team))
+            self._average += self.behaviour.tensor(changes / len(self.members))
+            if not self.mixes:
+                return
             parts = self._average.split_with_sizes([len(weights) for weights in self._weights])
             for weights, part in zip(self._weights, parts, strict=True):
                 weights.copy_(part)
@@ -55,4 +67,13 @@ class FedAvgAgent(KeyedAgent):
 class FedAvgCoordinator(Coordinator):
     def serve(self, team: Team) -> Script[None]:
         if self.round_id % self.config.average_every == 0:
-            yield from self.add_up(team, LARGEST_MODEL_CHANGE)
+            rules = self.session.aggregators
+            combine = functools.partial(_robust_total, rules[team.index]) if rules else total
+            yield from self.add_up(team, LARGEST_MODEL_CHANGE, combine)
+
+
+def _robust_total(rule: Aggregator, vectors: list[Hidden]) -> Hidden:
+    """What the sum would be if every member had sent the rule's choice."""
+    chosen = rule(np.stack([vector.ciphertext for vector in vectors]))
+    bounded = chosen.clip(-LARGEST_MODEL_CHANGE, LARGEST_MODEL_CHANGE)
+    return total([dataclasses.replace(vectors[0], ciphertext=bounded)] * len(vectors))

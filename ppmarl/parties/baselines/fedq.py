@@ -30,9 +30,6 @@ class FedQAgent(Agent):
         self._other_widths = [other.action.width for other in others]
         return self.architecture.federated_q(self.spec, others)
 
-    def lead_round(self, round_id: int) -> Script[None]:
-        return self.run_round(round_id)
-
     def _trade(self, arrays: list[Array], per_action: int) -> Script[list[list[Array]]]:
         """Teammates' counterparts of each array. The first `per_action` have a column an action."""
         for teammate in self.teammates:

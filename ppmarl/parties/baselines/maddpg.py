@@ -9,8 +9,8 @@ from ppmarl.envs.layouts import AgentSpec
 from ppmarl.learning.central import joint_network
 from ppmarl.learning.local import VALUE_GAIN, Batch, actor_steps_now
 from ppmarl.parties.baselines.central import CentralAgent, CentralCoordinator
-from ppmarl.parties.coordinator import Team
 from ppmarl.parties.party import Script
+from ppmarl.parties.team import Team
 
 
 class MaddpgAgent(CentralAgent):

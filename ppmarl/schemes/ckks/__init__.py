@@ -9,6 +9,7 @@ from ppmarl.schemes.base import Capability, Keys, Scheme, Workload
 from ppmarl.schemes.ckks.context import Context
 from ppmarl.schemes.ckks.evaluator import CkksEvaluator
 from ppmarl.schemes.ckks.holder import CkksHolder
+from ppmarl.schemes.ckks.inspector import CkksInspector
 from ppmarl.schemes.ckks.parameters import choose_parameters
 
 
@@ -41,3 +42,6 @@ class CKKS(Scheme):
 
     def evaluator(self, workload: Workload, public: bytes) -> CkksEvaluator:
         return CkksEvaluator(self._context(workload), *msgpack.decode(public, type=list[bytes]))
+
+    def inspector(self, workload: Workload, public: bytes) -> CkksInspector:
+        return CkksInspector(self._context(workload))
