@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ppmarl.cli import audit, bench, runs, schemes, studies, traces
+from ppmarl.cli import audit, bench, federation, runs, schemes, studies, traces
 from ppmarl.errors import PpmarlError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(runs.export)
 app.command()(audit.audit)
 app.command()(audit.canaries)
 app.command()(bench.bench)
+app.add_typer(federation.app)
 app.add_typer(traces.app)
 app.add_typer(studies.app)
 app.add_typer(schemes.app, name="schemes")

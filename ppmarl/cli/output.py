@@ -37,6 +37,11 @@ def only_results_on_stdout() -> Iterator[None]:
         yield
 
 
+def print_progress(now: "Progress", note: str = "") -> None:
+    if now.update % max(now.updates // _LINES_WITHOUT_A_TERMINAL, 1) == 0:
+        typer.echo(f"update {now.update}/{now.updates}  {note}".rstrip(), err=True)
+
+
 @contextmanager
 def progress_display() -> Iterator[Callable[["Progress"], None]]:
     from rich import progress as bars
@@ -53,8 +58,8 @@ def progress_display() -> Iterator[Callable[["Progress"], None]]:
         nonlocal score
         score = score if now.score is None else f"score while exploring {now.score:.4g}"
         bar.update(task, completed=now.update, total=now.updates, description=score)
-        if bar.disable and now.update % max(now.updates // _LINES_WITHOUT_A_TERMINAL, 1) == 0:
-            typer.echo(f"update {now.update}/{now.updates}  {score}", err=True)
+        if bar.disable:
+            print_progress(now, score)
 
     with bar:
         yield show

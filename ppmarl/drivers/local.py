@@ -60,11 +60,11 @@ class LocalDriver:
         if self._attacks:
             corrupt(self.agents, self._attacks)
 
-    def set_up(self, lost: Collection[int] = ()) -> None:
-        """Make the keys, without the `lost` agents or any that a checkpoint has quarantined."""
-        lost = {*lost, *(agent for agent, attack in self._attacks.items() if attack == IDLE)}
+    def set_up(self, absent: Collection[int] | None = None) -> None:
+        """Make the keys, without those `absent`: by default, whom the checkpoint went without."""
+        idle = {agent for agent, attack in self._attacks.items() if attack == IDLE}
         for party in self.parties.values():
-            party.absent |= lost
+            party.absent = idle.union(party.absent if absent is None else absent)
         self.run("setup", ((party, party.set_up()) for party in self.parties.values()))
 
     def collect(self, steps: int) -> None:

@@ -15,7 +15,7 @@ from ppmarl.privacy.accounting import (
 )
 from ppmarl.privacy.ledger import Allowance
 
-_USUAL_DELTA = 1e-6
+USUAL_DELTA = 1e-6
 _MOST_RELEASES = 10_000
 _OVERFLOW_SHARE_OF_DELTA = 0.01
 _OUTSIDERS = "the coordinator, and whoever is given a policy"
@@ -40,7 +40,7 @@ def plan_allowances(config: Config, teams: Teams, *, finite_data: bool) -> dict[
 
 def _delta(config: Config, units: int, name: str) -> float:
     if config.delta is None:
-        return min(_USUAL_DELTA, 0.5 / units)
+        return min(USUAL_DELTA, 0.5 / units)
     if config.delta * units >= 1:
         raise ConfigError(
             f"delta {config.delta:g} is too large for {units:,} {name}: it would allow publishing "

@@ -77,6 +77,11 @@ class Session:
     def team_of(self, agent: int) -> tuple[int, ...]:
         return next(team for team in self.teams if agent in team)
 
+    @property
+    def allows_latecomers(self) -> bool:
+        """DP-SGD's episodes and `fedavg`'s average cannot be rebuilt by an agent that was away."""
+        return self.config.algo == "ppmarl" and self.sampling is None
+
     def too_few(self, absent: Collection[int]) -> bool:
         """A team that was smaller from the start agreed to that, but may lose nobody."""
         return any(

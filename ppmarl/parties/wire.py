@@ -4,7 +4,7 @@ import functools
 import operator
 import struct
 import zlib
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from msgspec import Struct, msgpack
 from ppmarl.errors import PeerError
 from ppmarl.parties.messages import Message
 
+Shape = TypeVar("Shape")
 VERSION = 2
 LARGEST_FRAME = 1 << 30
 _HEADER = struct.Struct("<4sHI")
@@ -44,6 +45,19 @@ class Envelope(NamedTuple):
     data: bytes
 
 
+class _Tag(Struct, array_like=True):
+    kind: str
+
+
+class _Outline(Struct, array_like=True):
+    sender: msgspec.Raw
+    recipient: msgspec.Raw
+    key_id: msgspec.Raw
+    round_id: msgspec.Raw
+    sequence: msgspec.Raw
+    message: _Tag
+
+
 def _pack_array(array: Any) -> Any:
     little = array.astype(array.dtype.newbyteorder("<"), copy=False)
     return little.dtype.str, little.shape, little.tobytes()
@@ -61,6 +75,7 @@ def _unpack_array(kind: Any, packed: Any) -> Any:
 
 _ENCODER = msgpack.Encoder(enc_hook=_pack_array)
 _DECODER = msgpack.Decoder(Frame, dec_hook=_unpack_array)
+_OUTLINE_DECODER = msgpack.Decoder(_Outline)
 
 
 def write_frame(frame: Frame) -> bytes:
@@ -69,6 +84,15 @@ def write_frame(frame: Frame) -> bytes:
 
 
 def read_frame(sender: str, data: bytes) -> Frame:
+    return _read(sender, data, _DECODER)
+
+
+def kind_of(sender: str, data: bytes) -> str:
+    """The name of a frame's message, for a driver's accounts, without unpacking it."""
+    return _read(sender, data, _OUTLINE_DECODER).message.kind
+
+
+def _read(sender: str, data: bytes, decoder: "msgpack.Decoder[Shape]") -> Shape:
     if not _HEADER.size < len(data) <= LARGEST_FRAME:
         fault = "oversized" if len(data) > LARGEST_FRAME else "empty or truncated"
         raise PeerError(sender, f"it is {fault}, at {len(data)} bytes")
@@ -81,6 +105,6 @@ def read_frame(sender: str, data: bytes) -> Frame:
     if zlib.crc32(body) != checksum:
         raise PeerError(sender, "its checksum is wrong, so it is corrupted or truncated")
     try:
-        return _DECODER.decode(body)
+        return decoder.decode(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise PeerError(sender, f"it is malformed: {error}") from error

@@ -67,9 +67,9 @@ class PaillierHolder(KeyHolder):
         return msgpack.encode(Packet(len(values), 0, parts))
 
     def decrypt(self, reply: bytes) -> Array:
-        return np.array([self.open(packet) for packet in msgpack.decode(reply, type=list[Packet])])
+        return np.array([self._open(packet) for packet in msgpack.decode(reply, type=list[Packet])])
 
-    def open(self, packet: Packet) -> Array:
+    def _open(self, packet: Packet) -> Array:
         numbers = [self._decryptor.decrypt_raw(phe.Ciphertext.load_from(x)) for x in packet.parts]
         integers = self._packing.unpack(numbers)[: packet.rows]
         return self._packing.numbers.decode(integers, packet.scalings)
@@ -107,21 +107,20 @@ class PaillierEvaluator(Evaluator[Vector]):
         return msgpack.encode(packets)
 
 
-class PaillierInspector(Inspector):
+class PaillierInspector(PaillierEvaluator, Inspector):
     def __init__(self, packing: Packing, public: bytes) -> None:
-        self._packing, self._public = packing, public
+        super().__init__(packing, public)
+        self._holder = functools.cache(functools.partial(PaillierHolder, packing, public))
 
     def mask(self, upload: bytes, rows: int, width: float) -> bytes:
-        packing, kit = self._packing, phe.setup(phe.PublicKey.load_from(self._public))
-        noise = packing.pack(packing.numbers.encode(mask_noise(rows, width)))
-        parts = PaillierEvaluator(packing, self._public).load(upload, rows).parts
-        masked = map(kit.evaluator().add, parts, map(kit.encryptor().encrypt_raw, noise))
-        return msgpack.encode([part.serialize() for part in masked])
+        noise = self._packing.pack(self._packing.numbers.encode(mask_noise(rows, width)))
+        parts = self.load(upload, rows).parts
+        masked = map(self._heu.add, parts, map(self._encryptor.encrypt_raw, noise))
+        every_digit = len(parts) * self._packing.digits
+        return msgpack.encode([Packet(every_digit, 0, [part.serialize() for part in masked])])
 
     def lanes(self, masked: bytes, secret: bytes) -> Array:
-        parts = msgpack.decode(masked, type=list[bytes])
-        every_digit = Packet(len(parts) * self._packing.digits, 0, parts)
-        return PaillierHolder(self._packing, self._public, secret).open(every_digit)
+        return self._holder(secret).decrypt(masked).ravel()
 
 
 class Paillier(Scheme):

@@ -1,0 +1,164 @@
+"""`ppmarl provision`, `coordinator`, `world`, `agent` and `federation`."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ppmarl.cli.options import Env, NewFolder, Settings, with_settings
+from ppmarl.cli.output import (
+    JsonFlag,
+    only_results_on_stdout,
+    print_json,
+    print_progress,
+    print_table,
+)
+from ppmarl.errors import ConfigError
+
+app = typer.Typer()
+IdentityFolder = Annotated[
+    Path, Option("--identity", metavar="DIR", help="Holds this party's key.pem, and roster.json.")
+]
+OwnFolder = Annotated[
+    Path, Option("--out", metavar="DIR", help="This party's run folder; a restart continues it.")
+]
+Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where agents reach it.")]
+Public = Annotated[bool, Option("--public", help="Allow listening beyond loopback.")]
+Deadline = Annotated[float, Option(help="Seconds before a peer counts as lost.")]
+Patience = Annotated[float, Option(help="Seconds without progress before giving up.")]
+_DEADLINE, _PATIENCE = 30.0, 900.0
+
+
+@app.command()
+def provision(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    agents: Annotated[
+        int | None, Option(help="Make every identity here; 3 agents by default.")
+    ] = None,
+    request: Annotated[
+        str | None, Option(metavar="NAME", help="Make one party's key, and its signing request.")
+    ] = None,
+    sign: Annotated[
+        list[Path] | None, Option(metavar="FILE.csr", help="Add a request to the roster in DIR.")
+    ] = None,
+    days: Annotated[int, Option(help="How long certificates last.")] = 365,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a federation's keys, certificates and roster."""
+    from ppmarl.federation import provision as making
+
+    if sum(x is not None for x in (agents, request, sign)) > 1:
+        raise ConfigError("give only one of --agents, --request and --sign")
+    if request is not None:
+        result = {"request": str(making.request(folder, request))}
+    else:
+        count = 3 if agents is None else agents
+        roster = making.sign(folder, sign, days) if sign else making.provision(folder, count, days)
+        result = {
+            "roster": str(folder / "roster.json"),
+            "parties": ", ".join(roster.parties),
+            "fingerprint": roster.fingerprint,
+        }
+    if as_json:
+        print_json(result)
+    else:
+        print_table(None, result.items())
+
+
+def _take_part(
+    role: Callable[..., dict[str, Any]], timing: tuple[float, float], as_json: bool, **given: Any
+) -> None:
+    from ppmarl.federation.site import Timing
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("ppmarl").setLevel(logging.INFO)
+    with only_results_on_stdout():
+        summary = role(timing=Timing(*timing), progress=print_progress, **given)
+    if as_json:
+        print_json(summary)
+    else:
+        shown = ("score", "oracle", "updates", "epochs", "absent", "quarantined", "out")
+        print_table(None, [(key, summary[key]) for key in shown if summary.get(key)])
+
+
+@app.command()
+@with_settings
+def coordinator(
+    env: Annotated[
+        str,
+        Argument(metavar="ENV", help="The world's task; or logs or own, if agents bring theirs."),
+    ],
+    identity: IdentityFolder,
+    out: OwnFolder,
+    settings: Settings,
+    listen: Listen = "127.0.0.1:7410",
+    public: Public = False,
+    deadline: Deadline = _DEADLINE,
+    patience: Patience = _PATIENCE,
+    as_json: JsonFlag = False,
+) -> None:
+    """Propose a session to the agents, and serve its rounds without a secret key."""
+    from ppmarl.federation.coordinator import run_coordinator
+
+    place = {"identity": identity, "out": out, "listen": listen, "public": public}
+    _take_part(run_coordinator, (deadline, patience), as_json, env=env, **place, **settings)
+
+
+@app.command()
+@with_settings
+def world(
+    env: Env,
+    identity: IdentityFolder,
+    out: OwnFolder,
+    settings: Settings,
+    listen: Listen = "127.0.0.1:7411",
+    public: Public = False,
+    deadline: Deadline = _DEADLINE,
+    patience: Patience = _PATIENCE,
+    as_json: JsonFlag = False,
+) -> None:
+    """Simulate a task for a federation's agents, and score them at the end."""
+    from ppmarl.federation.world import run_world
+
+    place = {"identity": identity, "out": out, "listen": listen, "public": public}
+    _take_part(run_world, (deadline, patience), as_json, env=env, **place, **settings)
+
+
+@app.command()
+@with_settings
+def agent(
+    identity: IdentityFolder,
+    out: OwnFolder,
+    settings: Settings,
+    coordinator: Annotated[str, Option(metavar="HOST:PORT")] = "127.0.0.1:7410",
+    world: Annotated[str | None, Option(metavar="HOST:PORT")] = None,
+    env: Annotated[
+        str | None, Option(help="In place of a world: logs, or its own module:factory.")
+    ] = None,
+    deadline: Deadline = _DEADLINE,
+    patience: Patience = _PATIENCE,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train one agent. It refuses a session that is weaker than the settings given here."""
+    from ppmarl.federation.agent import run_agent
+
+    place = {"identity": identity, "out": out, "coordinator": coordinator, "world": world}
+    _take_part(run_agent, (deadline, patience), as_json, env=env, **place, **settings)
+
+
+@app.command()
+@with_settings
+def federation(
+    env: Env, settings: Settings, out: NewFolder = None, as_json: JsonFlag = True
+) -> None:
+    """Rehearse a federation on loopback, one process a party, and print its summary as JSON."""
+    from ppmarl.federation.rehearsal import rehearse
+    from ppmarl.runs.training import new_folder_name
+
+    with only_results_on_stdout():
+        folder = out or new_folder_name(env)
+        summary = rehearse(env, out=folder, progress=print_progress, **settings)
+    print_json(summary)

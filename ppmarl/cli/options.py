@@ -1,0 +1,105 @@
+"""The flags that set a run's settings, shared by every command that trains."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from ppmarl.errors import ConfigError
+
+Env = Annotated[
+    str, Argument(metavar="ENV", help="drone, iov, gridworld, logs, or module:factory.")
+]
+EnvArgs = Annotated[
+    list[str] | None, Option("--env-arg", metavar="KEY=VALUE", help="An argument of the task.")
+]
+OtherSettings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting of training.")
+]
+ActorModule = Annotated[str | None, Option(metavar="MODULE:FACTORY", help="Your own actor.")]
+NewFolder = Annotated[Path | None, Option(metavar="DIR", help="By default, new under runs/.")]
+Settings = dict[str, Any]
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def _choice(choices: str, meaning: str) -> Any:
+    return Option(metavar=choices, help=f"{meaning}; the first is the default.")
+
+
+def split_pairs(option: str, pairs: list[str] | None) -> dict[str, str]:
+    values = {}
+    for pair in pairs or ():
+        key, equals, values[key] = pair.partition("=")
+        if not equals or not key:
+            raise ConfigError(f"{option} takes KEY=VALUE, got {pair!r}")
+    return values
+
+
+def parse_value(text: str) -> Any:
+    """JSON, or true, false or none in any case; otherwise it is text."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return _WORDS.get(text.lower(), text)
+
+
+def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, Any]:
+    return {key: parse_value(text) for key, text in split_pairs(option, pairs).items()}
+
+
+def _read_flags(
+    algo: Annotated[
+        str | None, _choice("ppmarl|ddpg|maddpg|facmac|fedq|fedavg", "Algorithm")
+    ] = None,
+    critic: Annotated[str | None, _choice("sum|linear|quadratic|relu", "Global critic")] = None,
+    scheme: Annotated[str | None, _choice("ckks|none|paillier|NAME", "Encryption")] = None,
+    dp: Annotated[str | None, _choice("release|reward|sgd|none", "Differential privacy")] = None,
+    mechanism: Annotated[str | None, _choice("gaussian|laplace", "Noise")] = None,
+    epsilon: Annotated[float | None, Option(help="The whole run's budget; 4 by default.")] = None,
+    delta: Annotated[float | None, Option(help="At most 1e-6 by default.")] = None,
+    updates: Annotated[int | None, Option(help="Exchanges in all.")] = None,
+    seed: Annotated[int | None, Option(help="Never reaches keys or noise.")] = None,
+    env_args: EnvArgs = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE.toml", help="Settings to start from.")
+    ] = None,
+    others: OtherSettings = None,
+    attacks: Annotated[
+        list[str] | None,
+        Option("--attack", metavar="AGENT=NAME", help="Make an agent lie, as in drone_0=garbage."),
+    ] = None,
+    actor_module: ActorModule = None,
+    critic_module: Annotated[
+        str | None, Option(metavar="MODULE:FACTORY", help="Your own local critic.")
+    ] = None,
+    device: Annotated[str | None, Option(help="Where the networks run; cpu by default.")] = None,
+) -> Settings:
+    flags = dict(locals())
+    from ppmarl.runs.planning import given_settings
+
+    del flags["config"], flags["others"]
+    flags["env_args"] = parse_pairs("--env-arg", env_args) or None
+    flags["attacks"] = split_pairs("--attack", attacks) or None
+    chosen = {key: value for key, value in flags.items() if value is not None}
+    return given_settings(parse_pairs("--set", others) | chosen, config)
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Show the shared flags in place of the command's `settings`, and pass it what they give."""
+    shared, parameters = inspect.signature(_read_flags).parameters, []
+    for name, parameter in inspect.signature(command).parameters.items():
+        parameters += shared.values() if name == "settings" else [parameter]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        settings = _read_flags(**{name: given.pop(name) for name in shared})
+        command(settings=settings, **given)
+
+    by_name = [x.replace(kind=inspect.Parameter.KEYWORD_ONLY) for x in parameters]
+    vars(run)["__signature__"] = inspect.Signature(by_name)
+    run.__annotations__ = {x.name: x.annotation for x in parameters}
+    return run

@@ -1,0 +1,169 @@
+"""`ppmarl agent`: dial the world and the coordinator, agree to the session or not, and train."""
+
+import dataclasses
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ppmarl.envs.logs import episode_starts
+from ppmarl.envs.tasks import EnvSource, Task, open_task
+from ppmarl.errors import ConfigError, PeerError, PpmarlError, TaskError
+from ppmarl.federation.control import Control, Done, Finished, Hello, Leaving, Start, Welcome
+from ppmarl.federation.faults import FederationError, Setback
+from ppmarl.federation.links import Change, Dialler, Link, is_loopback
+from ppmarl.federation.post import Post, content_of, out_of_turn
+from ppmarl.federation.record import Saved
+from ppmarl.federation.roster import read_identity
+from ppmarl.federation.sealing import Sealer
+from ppmarl.federation.site import Report, Site, Timing
+from ppmarl.federation.terms import enforce, local_settings, own_terms
+from ppmarl.parties.party import COORDINATOR, WORLD
+from ppmarl.runs.planning import Plan, given_settings, make_plan
+
+Expected = TypeVar("Expected", bound=Control)
+
+
+def run_agent(
+    identity: str | Path,
+    *,
+    coordinator: str,
+    out: str | Path,
+    world: str | None = None,
+    env: EnvSource | None = None,
+    config: str | Path | None = None,
+    timing: Timing = Timing(),
+    progress: Report = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train as one agent, in a `world` or on its own `env`. `settings` are its owner's terms."""
+    if (world is None) == (env is None):
+        raise ConfigError("an agent needs either --world HOST:PORT, or its own --env")
+    board = Dialler(read_identity(Path(identity), "agent"), timing.deadline)
+    given = given_settings(settings, config)
+    own_terms(given)
+    addresses = ({WORLD: world} if world else {}) | {COORDINATOR: coordinator}
+    for address in addresses.values():
+        is_loopback(address)
+    task = open_task(env, given.get("env_args", {})) if env else None
+    if task and len(task.spec.agents) != 1:
+        raise TaskError(f"an agent's own task must hold it alone, not {', '.join(task.spec.names)}")
+    site = Site(board.identity.name, Path(out), timing, progress)
+    with site.claimed():
+        return site.persevere(_Agent(site, board, addresses, task, given).epoch)
+
+
+@dataclasses.dataclass
+class _Agent:
+    site: Site
+    board: Dialler
+    addresses: dict[str, str]
+    own_task: Task | None
+    given: dict[str, Any]
+
+    @property
+    def index(self) -> int:
+        return int(self.board.identity.name.partition("_")[2])
+
+    def epoch(self) -> None:
+        with ExitStack() as stack:
+            marks, links = self.site.record.marks, {}
+            for peer, address in self.addresses.items():
+                links[peer] = stack.enter_context(self.board.dial(peer, address))
+                if peer == WORLD:
+                    held = self._expect(Welcome, WORLD).marks
+                    marks = [mark for mark in marks if mark in held]
+            links[COORDINATOR].send(self._hello(marks))
+            start = self._expect(Start, COORDINATOR)
+            try:
+                self._train(start, links)
+            except PeerError:
+                raise
+            except PpmarlError as error:
+                # Only a refusal's text is known to hold nothing private.
+                reason = str(error) if isinstance(error, FederationError) else "a fault of its own"
+                links[COORDINATOR].send(Leaving(reason))
+                raise
+
+    def _expect(self, kind: type[Expected], sender: str) -> Expected:
+        if (event := self.board.next(self.site.time_left)) is None:
+            raise Setback(f"the {sender} has sent no {kind.__name__}")
+        message = content_of(event)
+        if event.link.peer != sender or not isinstance(message, kind):
+            raise out_of_turn(event.link.peer, message)
+        return message
+
+    def _hello(self, marks: list[tuple[int, int]]) -> Hello:
+        site, task, manifest = self.site, self.own_task, self.site.manifest()
+        uses = site.folder.open_ledger(site.record.party, manifest).uses if manifest else {}
+        episodes = len(episode_starts(task.logs)) if task and task.logs else 0
+        run = site.record.run if site.record.saved else ""
+        return Hello(run, marks, task.spec if task else None, episodes, uses.get("sgd", 0))
+
+    def _plan(self, start: Start) -> Plan:
+        own, spec = self.own_task, start.task
+        if len(spec.agents) != self.board.identity.roster.agents:
+            raise FederationError("refused the session: its agents are not those of the roster")
+        if own and own.spec.agents[0] != spec.agents[self.index]:
+            raise FederationError("refused the session: it gives this agent other spaces")
+        if spec.logged_steps != (own.spec.logged_steps if own else 0):
+            raise FederationError("refused the session: it has another number of logged steps")
+        task = Task(spec, own.arguments, own.batch, own.logs) if own else Task(spec, {})
+        plan = make_plan(task, local_settings(start, self.given), resumed=self.site.manifest())
+        enforce(plan.session, self.index, self.given)
+        if self.index in start.absent or plan.session.too_few(start.absent):
+            raise FederationError("refused the session: among so few, a sum gives a member away")
+        return plan
+
+    def _starting_point(self, start: Start, plan: Plan) -> Saved | None:
+        """The agreed checkpoint or, if this agent was away then, its latest before that."""
+        record = self.site.record
+        if start.mark is None and not (plan.task.logs and record.saved):
+            return None
+        update = start.mark[0] if start.mark else 0  # Logs must not be noised a second time.
+        earlier = [saved for saved in record.saved if saved.checkpoint.update <= update]
+        if not earlier:
+            raise FederationError(f"cannot rejoin: no checkpoint is as early as update {update}")
+        saved = next((saved for saved in earlier if saved.mark == start.mark), earlier[-1])
+        if start.mark and saved.mark != start.mark and not plan.session.allows_latecomers:
+            raise FederationError("cannot rejoin: the run went on without this agent")
+        return saved
+
+    def _agreement(self, start: Start, plan: Plan) -> bytes:
+        """What teammates must see alike, or their rows would not match."""
+        logs, alignment = plan.task.logs, []
+        if logs:
+            alignment.append(logs[0].step_id.astype("<i8").tobytes())
+            if plan.session.sampling:
+                alignment.append(episode_starts(logs).astype("<i8").tobytes())
+        return msgspec.msgpack.encode([start, alignment])
+
+    def _train(self, start: Start, links: dict[str, Link]) -> None:
+        site = self.site
+        site.check_start(start)
+        plan = self._plan(start)
+        saved = self._starting_point(start, plan)
+        post = Post(self.board, links.values(), site.timing.silence)
+        post.sealer = Sealer(self.board.identity, self._agreement(start, plan))
+        if WORLD in links:
+            links[WORLD].send(start)
+        with site.training(plan, start, saved, post, [self.index]) as training:
+            [agent] = training.driver.agents
+
+            def leave_if_quarantined() -> None:
+                if self.index in agent.absent:
+                    raise FederationError("quarantined: a quorum found its values out of range")
+
+            site.run(training, leave_if_quarantined)
+            if WORLD in links:
+                training.driver.run("execution", [(agent, agent.demonstrate())])
+            training.summarise({})
+        links[COORDINATOR].send(Done())
+        while (event := post.next_event([COORDINATOR])) == (links.get(WORLD), Change.CLOSED):
+            pass  # A teammate has told the world already.
+        if not isinstance(message := content_of(event), Finished):
+            raise out_of_turn(event.link.peer, message)
+        site.finish()
+        if WORLD in links:
+            links[WORLD].send(message)

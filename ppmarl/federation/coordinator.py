@@ -1,0 +1,219 @@
+"""`ppmarl coordinator`: gather the agents, name a checkpoint that they share, and serve rounds."""
+
+import dataclasses
+import secrets
+import time
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+
+from ppmarl.envs.batch import TaskSpec
+from ppmarl.envs.tasks import LOGS, EnvSource, Task
+from ppmarl.errors import ConfigError, PeerError
+from ppmarl.federation.control import Finished, Hello, Start
+from ppmarl.federation.faults import FederationError, Setback
+from ppmarl.federation.links import Change, Event, Link, Listener, log
+from ppmarl.federation.post import Post, content_of, out_of_turn
+from ppmarl.federation.record import Saved
+from ppmarl.federation.roster import read_identity
+from ppmarl.federation.site import Report, Site, Timing
+from ppmarl.federation.terms import LOCAL_KEYS, check_algorithm, own_terms
+from ppmarl.parties.coordinator import Coordinator
+from ppmarl.parties.party import COORDINATOR
+from ppmarl.parties.session import agent_address
+from ppmarl.runs.planning import Plan, given_settings, make_plan
+
+OWN = "own"
+LISTEN = "127.0.0.1:7410"
+_CHECKPOINT_EVERY = 25
+_GLANCE_SECONDS = 0.2
+
+
+def run_coordinator(
+    identity: str | Path,
+    env: EnvSource,
+    *,
+    out: str | Path,
+    listen: str = LISTEN,
+    public: bool = False,
+    config: str | Path | None = None,
+    timing: Timing = Timing(),
+    progress: Report = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """`env` gives spaces and defaults only. With "logs" or "own", each agent brings its own."""
+    board = Listener(read_identity(Path(identity), COORDINATOR), timing.deadline, listen, public)
+    given = {"checkpoint_every": _CHECKPOINT_EVERY} | given_settings(settings, config)
+    own_terms(given)
+    if given.get("attacks"):
+        raise ConfigError("a coordinator cannot make agents lie; give --attack to an agent")
+    site = Site(COORDINATOR, Path(out), timing, progress)
+    with site.claimed():
+        host = _Host(site, board, env, given)
+        with board.listening():
+            return site.persevere(host.epoch)
+
+
+def _index(name: str) -> int:
+    return int(name.partition("_")[2])
+
+
+class _Host:
+    def __init__(self, site: Site, board: Listener, env: EnvSource, given: dict[str, Any]) -> None:
+        self.site, self.board, self._env, self._given = site, board, env, given
+        self._everyone = set(range(board.identity.roster.agents))
+        self._waiting: dict[Link, Hello] = {}
+        self._plan: Plan | None = None
+        if env not in (LOGS, OWN):
+            self._adopt(env)
+        elif manifest := site.manifest():
+            self._adopt(Task(manifest.task, {}))
+
+    def _adopt(self, env: EnvSource | Task) -> Plan:
+        plan = make_plan(env, self._given, resumed=self.site.manifest())
+        check_algorithm(plan.session.config)
+        if (agents := len(plan.task.spec.agents)) != len(self._everyone):
+            raise ConfigError(f"the task has {agents} agents, and the roster {len(self._everyone)}")
+        self._plan = dataclasses.replace(plan, task=Task(plan.task.spec, plan.task.arguments))
+        return self._plan
+
+    def _joined_task(self) -> Task:
+        hellos = {_index(link.peer): hello for link, hello in self._waiting.items()}
+        specs = [cast(TaskSpec, hellos[agent].own_task) for agent in sorted(hellos)]
+        if len(steps := {spec.logged_steps for spec in specs}) > 1:
+            raise FederationError(f"the logs are misaligned: they have {sorted(steps)} steps")
+        joined = TaskSpec(str(self._env), tuple(spec.agents[0] for spec in specs), steps.pop())
+        if len(set(joined.names)) < len(specs):
+            raise FederationError(f"two agents go by one name, among {joined.names}")
+        import numpy as np
+
+        from ppmarl.envs.logs import Log
+
+        n = np.arange(joined.logged_steps)
+        return Task(
+            joined,
+            {},
+            logs=[Log(n, n, n, n, n, n >= 0, n < 0, n < hellos[0].logged_episodes - 1)]
+            if len(n)
+            else None,
+        )
+
+    def _quarantined(self) -> set[int]:
+        names = self._plan.task.spec.names if self._plan else []
+        return set(map(names.index, self.site.record.quarantined))
+
+    def _objection(self, agent: int, hello: Hello) -> str | None:
+        record, task = self.site.record, hello.own_task
+        if agent in self._quarantined():
+            return "it is quarantined"
+        if hello.run and hello.run != record.run:
+            return "its folder holds another run; choose another --out"
+        if record.under_way and not hello.run:
+            return "the run is under way, and its folder has lost the checkpoints and the ledger"
+        brings = None if task is None else LOGS if task.logged_steps else OWN
+        if brings != (self._env if self._env in (LOGS, OWN) else None):
+            return f"it brings {brings or 'no'} data, and the coordinator's task is {self._env}"
+        if task and len(task.agents) != 1:
+            return "its own task must hold it alone"
+        late = record.saved and all(agent in saved.absent for saved in record.saved)
+        if late and self._plan and not self._plan.session.allows_latecomers:
+            return "the run went on without it, and under fedavg or dp sgd it cannot catch up"
+        return None
+
+    def _greet(self, event: Event) -> None:
+        link = event.link
+        try:
+            if event.content is Change.OPENED:
+                return
+            if not isinstance(hello := content_of(event), Hello):
+                raise out_of_turn(link.peer, hello)
+            if objection := self._objection(_index(link.peer), hello):
+                raise PeerError(link.peer, objection)
+            self._waiting[link] = hello
+        except (Setback, PeerError) as fault:
+            self._waiting.pop(link, None)
+            if isinstance(fault, PeerError):
+                self.board.refuse(link, str(fault))
+
+    def _greet_latecomer(self, event: Event) -> None:
+        self._greet(event)
+        if event.link in self._waiting:
+            raise Setback(f"{event.link.peer} is back")
+
+    def _gather(self) -> list[int]:
+        """Wait for everyone or, past the deadline, for enough. Gives those who are absent."""
+        site, began = self.site, time.monotonic()
+        while True:
+            absent = self._everyone - {_index(link.peer) for link in self._waiting}
+            missing = ", ".join(map(agent_address, sorted(absent - self._quarantined())))
+            overdue = site.record.under_way and time.monotonic() - began > site.timing.deadline
+            if not missing or (overdue and self._plan and not self._plan.session.too_few(absent)):
+                return sorted(absent)
+            if site.time_left <= 0:
+                raise Setback(f"cannot go on without {missing}")
+            if event := self.board.next(_GLANCE_SECONDS):
+                self._greet(event)
+
+    def _shared_checkpoint(self) -> Saved | None:
+        record = self.site.record
+        for saved in reversed(record.saved):
+            holders = [
+                x for link, x in self._waiting.items() if _index(link.peer) not in saved.absent
+            ]
+            if all(saved.mark in hello.marks for hello in holders):
+                return saved
+        if record.under_way:
+            raise FederationError("the parties' folders have no checkpoint in common")
+        return None
+
+    def _start(self, plan: Plan, saved: Saved | None, absent: list[int]) -> Start:
+        session, record = plan.session, self.site.record
+        last_update = session.config.updates
+        if (allowance := session.allowances.get("sgd")) and not allowance.rolling:
+            left = allowance.limit - max(hello.samples_spent for hello in self._waiting.values())
+            last_update = min(last_update, left + (saved.checkpoint.update if saved else 0))
+        settings = msgspec.to_builtins(session.config)
+        settings["teams"] = [[session.task.names[agent] for agent in x] for x in session.teams]
+        return Start(
+            record.run or secrets.token_hex(16), record.epoch + 1, saved.mark if saved else None,
+            absent, last_update, session.task,
+            {key: value for key, value in settings.items() if key not in LOCAL_KEYS},
+        )  # fmt: skip
+
+    def epoch(self) -> None:
+        absent = self._gather()
+        plan, saved = self._plan or self._adopt(self._joined_task()), self._shared_checkpoint()
+        start, links = self._start(plan, saved, absent), list(self._waiting)
+        self._waiting.clear()
+        post = Post(self.board, links, self.site.timing.silence, self._greet_latecomer)
+        with post.ending_on_a_setback():
+            self._serve(plan, start, saved, post)
+
+    def _serve(self, plan: Plan, start: Start, saved: Saved | None, post: Post) -> None:
+        site, record = self.site, self.site.record
+        with site.training(plan, start, saved, post) as training:
+            coordinator = cast(Coordinator, training.driver.coordinator)
+            coordinator.quarantined |= record.quarantined
+
+            def remember() -> None:
+                if not record.under_way or record.quarantined != coordinator.quarantined:
+                    record.under_way |= coordinator.round_id > 0
+                    record.quarantined = dict(coordinator.quarantined)
+                    site.save_record()
+
+            try:
+                site.run(training, remember)
+            finally:
+                if record.quarantined != coordinator.quarantined:
+                    remember()
+            while busy := post.links.keys() - post.done:
+                if envelope := post.poll(busy):
+                    raise out_of_turn(envelope.sender, envelope.data)
+            training.driver.meter.traffic["setup"]["TeamSecret"] += post.relayed_bytes
+            absent = [plan.task.spec.names[agent] for agent in start.absent]
+            training.summarise({"epochs": start.epoch, "absent": absent})
+        site.finish()
+        log.info("finished")
+        for link in post.links.values():
+            link.send(Finished())

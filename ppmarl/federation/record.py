@@ -1,0 +1,53 @@
+"""What a process must remember across restarts, beside its checkpoints."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from ppmarl.errors import RunFolderError
+from ppmarl.federation.control import Mark
+from ppmarl.runs.folder import Checkpoint
+
+FORMAT = 1
+RECORD = "federation.json"
+
+
+class Saved(Struct, frozen=True):
+    checkpoint: Checkpoint
+    epoch: int
+    absent: list[int]
+
+    @property
+    def mark(self) -> Mark:
+        return self.checkpoint.update, self.epoch
+
+
+class Record(Struct):
+    party: str
+    run: str = ""
+    epoch: int = 0
+    """The last one begun. It never goes back, and so neither does a round's number."""
+    saved: list[Saved] = []
+    """Oldest first."""
+    quarantined: dict[str, int] = {}
+    under_way: bool = False
+    """An exchange has ended, so the run can no longer start afresh."""
+    finished: bool = False
+    format: int = FORMAT
+
+    @property
+    def marks(self) -> list[Mark]:
+        return [saved.mark for saved in self.saved]
+
+
+def read_record(path: Path, party: str) -> Record:
+    try:
+        record = msgspec.json.decode(path.read_bytes(), type=Record)
+    except msgspec.DecodeError as error:
+        raise RunFolderError(f"{path} is damaged: {error}") from error
+    if record.format != FORMAT:
+        raise RunFolderError(f"{path} has format {record.format}; this ppmarl reads {FORMAT}")
+    if record.party != party:
+        raise RunFolderError(f"{path.parent} belongs to {record.party}, not to {party}")
+    return record

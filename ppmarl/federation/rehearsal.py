@@ -1,0 +1,154 @@
+"""A whole federation on this machine's loopback, one process a party."""
+
+import json
+import logging
+import multiprocessing
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from ppmarl.envs.tasks import LOGS
+from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
+from ppmarl.federation.agent import run_agent
+from ppmarl.federation.coordinator import run_coordinator
+from ppmarl.federation.faults import FederationError
+from ppmarl.federation.provision import provision
+from ppmarl.federation.site import Report, Timing
+from ppmarl.federation.terms import check_algorithm
+from ppmarl.federation.world import run_world
+from ppmarl.parties.party import COORDINATOR, WORLD
+from ppmarl.runs.folder import RunFolder
+from ppmarl.runs.planning import given_settings, make_plan
+
+SITES = "sites"
+_FROM_COORDINATOR = (
+    "bytes", "bytes_per_update", "wall_seconds", "epochs", "absent", "quarantined",
+    "discarded_exchanges",
+)  # fmt: skip
+_FROM_AGENT = ("privacy", "assumes", "not_covered")
+_ADDED_UP = ("cpu_seconds", "exchange_ms", "update_ms")
+
+
+def free_addresses(count: int) -> list[str]:
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+
+
+def _play(name: str, job: Callable[[], object], fault_file: Path) -> None:
+    sys.stdout = sys.stderr
+    logging.basicConfig(format=f"{name}: %(message)s")
+    try:
+        job()
+    except PpmarlError as error:
+        fault_file.write_text(str(error))
+        sys.exit(2)
+
+
+class Rehearsal:
+    def __init__(
+        self, env: str, out: Path, keys: Path, given: Mapping[str, Any], timing: Timing
+    ) -> None:
+        """`keys` is an empty folder for the identities, which a run folder must not hold."""
+        if env == LOGS:
+            raise ConfigError("a rehearsal needs a simulator; with logs, start each party yourself")
+        session = make_plan(env, given).session
+        check_algorithm(session.config)
+        if any(out.glob("*")):
+            raise RunFolderError(f"{out} is not empty; choose another --out")
+        self.out, self.keys, self.agents = out, keys, session.addresses
+        self._liars = {
+            session.addresses[session.task.names.index(x)] for x in session.config.attacks
+        }
+        provision(keys, len(self.agents))
+        self.addresses = dict(zip((COORDINATOR, WORLD), free_addresses(2), strict=True))
+        honest = {key: value for key, value in given.items() if key != "attacks"}
+        self.jobs: dict[str, partial[Any]] = {
+            name: partial(role, keys / name, env, listen=self.addresses[name], **honest)
+            for name, role in ((COORDINATOR, run_coordinator), (WORLD, run_world))
+        }
+        for name in self.agents:
+            self.jobs[name] = partial(run_agent, keys / name, **self.addresses, **given)
+        for name, job in self.jobs.items():
+            job.keywords.update(out=out / SITES / name, timing=timing)
+        self.processes: dict[str, BaseProcess] = {}
+        # Forks of one interpreter that has imported torch start in no time.
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload([__name__])
+
+    def start(self, name: str) -> None:
+        arguments = name, self.jobs[name], self.keys / f"{name}.fault"
+        self.processes[name] = self._context.Process(target=_play, args=arguments, daemon=True)
+        self.processes[name].start()
+
+    def fault(self, name: str) -> str:
+        """Why a party's process failed."""
+        path = self.keys / f"{name}.fault"
+        return path.read_text() if path.exists() else f"exit code {self.processes[name].exitcode}"
+
+    def finish(self) -> dict[str, Any]:
+        """Wait for every party, and join their policies and summaries in one run folder."""
+        running = {x.sentinel: name for name, x in self.processes.items()}
+        while running:
+            name = running.pop(wait(list(running))[0])  # type: ignore[arg-type]
+            self.processes[name].join()
+            if self.processes[name].exitcode and name not in self._liars:
+                raise FederationError(f"{name} stopped: {self.fault(name)}")
+        sites = {name: RunFolder(self.out / SITES / name) for name in self.jobs}
+        paths = {name: site.path / "summary.json" for name, site in sites.items()}
+        parts = {name: json.loads(x.read_text()) for name, x in paths.items() if x.exists()}
+        agent = next(parts[name] for name in self.agents if name in parts)
+        summary: dict[str, Any] = (
+            parts[WORLD]
+            | {key: parts[COORDINATOR][key] for key in _FROM_COORDINATOR}
+            | {key: agent[key] for key in _FROM_AGENT}
+            | {key: sum(part[key] for part in parts.values()) for key in _ADDED_UP}
+            | {"out": str(self.out)}
+        )
+        joined = RunFolder(self.out)
+        joined.write_manifest(sites[WORLD].read_manifest())
+        for name in self.agents:
+            joined.of_party(name)
+            joined.write_policy(name, sites[name].read_policy(name))
+        joined.write_json("summary.json", summary)
+        return summary
+
+
+@contextmanager
+def rehearsal(
+    env: str, out: Path, given: Mapping[str, Any], timing: Timing = Timing()
+) -> Iterator[Rehearsal]:
+    """Nothing is started yet, and nothing outlives the block."""
+    with tempfile.TemporaryDirectory() as keys:
+        parties = Rehearsal(env, out, Path(keys), given, timing)
+        try:
+            yield parties
+        finally:
+            for process in parties.processes.values():
+                process.kill()
+                process.join()
+
+
+def rehearse(
+    env: str,
+    *,
+    out: str | Path,
+    config: str | Path | None = None,
+    progress: Report = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Provision, and run a coordinator, a world and the agents. `progress` must be picklable."""
+    with rehearsal(env, Path(out), given_settings(settings, config)) as parties:
+        parties.jobs[WORLD].keywords["progress"] = progress
+        for name in parties.jobs:
+            parties.start(name)
+        return parties.finish()

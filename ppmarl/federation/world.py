@@ -1,0 +1,136 @@
+"""`ppmarl world`: the simulator that agents dial. It hears of the coordinator only from them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from torch import nn
+
+from ppmarl.arrays import Array
+from ppmarl.drivers.local import LocalDriver
+from ppmarl.envs.tasks import EnvSource, Task, open_task
+from ppmarl.errors import PeerError, TaskError
+from ppmarl.federation.control import Finished, Start, Welcome
+from ppmarl.federation.faults import FederationError, Setback
+from ppmarl.federation.links import Change, Event, Link, Listener
+from ppmarl.federation.post import Post, content_of, out_of_turn
+from ppmarl.federation.roster import read_identity
+from ppmarl.federation.site import Report, Site, Timing
+from ppmarl.federation.terms import local_settings, own_terms
+from ppmarl.learning.actor import Actor
+from ppmarl.parties.party import WORLD, Script
+from ppmarl.parties.session import FEWEST_MEMBERS, agent_address
+from ppmarl.parties.world import World
+from ppmarl.runs.evaluation import score_policy
+from ppmarl.runs.planning import given_settings, make_plan
+from ppmarl.runs.policy import Policy
+
+LISTEN = "127.0.0.1:7411"
+
+
+def run_world(
+    identity: str | Path,
+    env: EnvSource,
+    *,
+    out: str | Path,
+    listen: str = LISTEN,
+    public: bool = False,
+    config: str | Path | None = None,
+    timing: Timing = Timing(),
+    progress: Report = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    board = Listener(read_identity(Path(identity), WORLD), timing.deadline, listen, public)
+    given = given_settings(settings, config)
+    own_terms(given)
+    task = open_task(env, given.get("env_args", {}))
+    if task.batch is None:
+        raise TaskError("logs need no world: give each agent its own with --env logs")
+    if (agents := len(task.spec.agents)) != board.identity.roster.agents:
+        raise TaskError(
+            f"the task has {agents} agents, and the roster {board.identity.roster.agents}"
+        )
+    site = Site(WORLD, Path(out), timing, progress)
+    with site.claimed(), board.listening():
+        return site.persevere(_Host(site, board, task, given).epoch)
+
+
+class _AskingPolicy(Policy):
+    """The agents keep their networks, so the world scores them by asking for actions."""
+
+    def __init__(self, driver: LocalDriver, task: Task) -> None:
+        super().__init__([Actor(agent, nn.Identity()) for agent in task.spec.agents], ())
+        self._driver, self._world = driver, cast(World, driver.world)
+
+    def act(self, flat: Mapping[str, Array]) -> dict[str, Array]:
+        observations, actions = [flat[name] for name in self.actors], []
+
+        def ask() -> Script[None]:
+            present = np.ones((len(observations), len(observations[0])), bool)
+            actions.extend((yield from self._world.ask(observations, present)))
+
+        self._driver.run("execution", [(self._world, ask())])
+        return dict(zip(self.actors, actions, strict=True))
+
+
+class _Host:
+    def __init__(self, site: Site, board: Listener, task: Task, given: dict[str, Any]) -> None:
+        self.site, self.board, self._task, self._given = site, board, task, given
+        self._starts: dict[Link, Start] = {}
+
+    def _greet(self, event: Event) -> None:
+        link = event.link
+        try:
+            if event.content is Change.OPENED:
+                link.send(Welcome(self.site.record.marks))
+            elif isinstance(start := content_of(event), Start):
+                self._starts[link] = start
+            else:
+                raise out_of_turn(link.peer, start)
+        except (Setback, PeerError) as fault:
+            self._starts.pop(link, None)
+            if isinstance(fault, PeerError):
+                self.board.refuse(link, str(fault))
+
+    def _gather(self) -> tuple[Start, list[Link]]:
+        """A start counts once every agent in it has brought it, and they are no tiny few."""
+        agents = range(len(self._task.spec.agents))
+        while True:
+            for start in self._starts.values():
+                links = [link for link, theirs in self._starts.items() if theirs == start]
+                due = {agent_address(agent) for agent in agents if agent not in start.absent}
+                enough = len(due) >= min(len(agents), FEWEST_MEMBERS)
+                if enough and {link.peer for link in links} == due:
+                    return start, links
+            if (event := self.board.next(self.site.time_left)) is None or self.site.time_left <= 0:
+                raise Setback("the agents have brought no session")
+            self._greet(event)
+
+    def epoch(self) -> None:
+        start, links = self._gather()
+        for link in links:
+            del self._starts[link]
+        post = Post(self.board, links, self.site.timing.silence, self._greet)
+        with post.ending_on_a_setback():
+            self._play(start, post)
+
+    def _play(self, start: Start, post: Post) -> None:
+        site, task = self.site, self._task
+        site.check_start(start)
+        if start.task.agents != task.spec.agents:
+            raise FederationError("the coordinator's task has other agents or spaces than this one")
+        plan = make_plan(task, local_settings(start, self._given), resumed=site.manifest())
+        with site.training(plan, start, site.saved_at(start), post) as training:
+            site.run(training)
+            driver, world = training.driver, cast(World, training.driver.world)
+            episodes = plan.session.config.eval_episodes
+            training.summarise(score_policy(_AskingPolicy(driver, task), task, episodes))
+            driver.run("execution", [(world, world.dismiss())])
+        open_links = set(post.links)
+        while (event := post.next_event(open_links)).content is Change.CLOSED:
+            if not (open_links := open_links - {event.link.peer}):
+                break
+        if not isinstance(message := content_of(event), Finished):
+            raise out_of_turn(event.link.peer, message)
+        site.finish()
