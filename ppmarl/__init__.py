@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ppmarl.errors import PpmarlError
 
 if TYPE_CHECKING:
-    from ppmarl import envs, schemes
+    from ppmarl import envs, robust, schemes
     from ppmarl.runs.evaluation import evaluate
     from ppmarl.runs.export import export
     from ppmarl.runs.policy import Policy, load_policy
@@ -26,6 +26,7 @@ __all__ = [
     "evaluate",
     "export",
     "load_policy",
+    "robust",
     "schemes",
     "train",
 ]
@@ -37,6 +38,7 @@ _HOMES = {
     "evaluate": "ppmarl.runs.evaluation:evaluate",
     "export": "ppmarl.runs.export:export",
     "load_policy": "ppmarl.runs.policy:load_policy",
+    "robust": "ppmarl.robust:",
     "schemes": "ppmarl.schemes:",
     "train": "ppmarl.runs.training:train",
 }

@@ -234,3 +234,26 @@ class OwnCritic(nn.Module):
 
     def forward(self, observation, action):
         return self.layers(cat([observation, action], dim=1))
+
+
+class Solo(ParallelEnv):
+    """One agent's own plant, with nobody else in it."""
+
+    def __init__(self, name):
+        self.possible_agents, self.metadata = [name], {}
+
+    def observation_space(self, agent):
+        return spaces.Box(-1, 1, (1,))
+
+    action_space = observation_space
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = list(self.possible_agents), 0
+        return {self.agents[0]: np.zeros(1, np.float32)}, {}
+
+    def step(self, actions):
+        [(name, action)] = actions.items()
+        self.time += 1
+        self.agents = self.agents[: self.time < 5]
+        results = action, float(action[0]), False, not self.agents, {}
+        return tuple({name: result} for result in results)

@@ -1,6 +1,5 @@
 """Running an audit, resuming one, and verifying one."""
 
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -16,10 +15,10 @@ from ppmarl.audit.measure import measure
 from ppmarl.audit.plots import TITLES, draw_plots
 from ppmarl.audit.records import REQUEST_FILE, SCALING, Request, read_request, record_path
 from ppmarl.audit.scaling import measure_scaling
+from ppmarl.drivers.pools import Workers, in_parallel
 from ppmarl.errors import ConfigError, RunFolderError
 from ppmarl.runs.folder import exclusively, holds_other_files
 from ppmarl.runs.planning import make_plan
-from ppmarl.runs.sweep import in_parallel
 from ppmarl.storage import write_atomically
 
 _SEEDS, _MOST_SEEDS = 3, 100
@@ -36,7 +35,7 @@ def run_audit(
     scheme: str = "ckks",
     seeds: int | None = None,
     settings: Mapping[str, Any] | None = None,
-    workers: int | None = None,
+    workers: Workers = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Row:
     """Measure what `out` does not hold yet, then write the reports. `settings` are training's."""
@@ -58,7 +57,7 @@ def run_audit(
         record_path(folder, SCALING).parent.mkdir(exist_ok=True)
         order = sorted(APPROACHES, key=lambda name: name not in _SLOWEST_FIRST)
         jobs = {
-            f"{name}-{seed}": (request, name, seed, folder)
+            f"{name}-{seed}": (request, name, seed, folder.absolute())
             for name in order
             for seed in request.seeds_of(name)
             if not record_path(folder, f"{name}-{seed}").exists()
@@ -72,12 +71,6 @@ def run_audit(
         for name, text in render(document, draw_plots(document)).items():
             write_atomically(folder / name, text.encode())
     return document
-
-
-def default_folder(env: str, options: Any) -> Path:
-    """The same for the same command, so that repeating it resumes."""
-    digest = hashlib.sha256(json.dumps([env, options], sort_keys=True).encode()).hexdigest()
-    return Path("runs", f"audit-{digest[:8]}")
 
 
 def _check_free(folder: Path, request: Request) -> None:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from ppmarl.cli import audit, bench, federation, runs, schemes, studies, traces
+from ppmarl.cli import audit, bench, federation, runs, schemes, studies, sweep, traces
 from ppmarl.errors import PpmarlError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command()(runs.train)
 app.command()(runs.evaluate)
 app.command()(runs.export)
+app.command()(sweep.sweep)
 app.command()(audit.audit)
 app.command()(audit.canaries)
 app.command()(bench.bench)

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from ppmarl.cli.options import EnvArgs, OtherSettings, Scheduler, Workers, parse_pairs
 from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
-from ppmarl.cli.runs import INTERRUPTED, EnvArgs, OtherSettings, parse_pairs
+from ppmarl.cli.runs import INTERRUPTED
 from ppmarl.errors import ConfigError
 
 
@@ -19,7 +20,8 @@ def audit(
     seeds: Annotated[int | None, Option(help="3 by default.")] = None,
     env_args: EnvArgs = None,
     others: OtherSettings = None,
-    workers: Annotated[int | None, Option(min=1, help="Processes; by default, one a core.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default, under runs/.")] = None,
     verify: Annotated[Path | None, Option(metavar="DIR", help="Check a finished audit.")] = None,
     as_json: JsonFlag = False,
@@ -29,20 +31,21 @@ def audit(
         _verify(verify, as_json)
     if verify or not env:
         raise ConfigError("give either a task to audit or --verify DIR")
-    from ppmarl.audit.table_one import default_folder, run_audit
+    from ppmarl.audit.table_one import run_audit
     from ppmarl.audit.tables import sections
+    from ppmarl.runs.sweep import repeatable_folder
 
     def show(name: str, done: int, jobs: int) -> None:
         typer.echo(f"measured {name} ({done}/{jobs})", err=True)
 
     arguments = parse_pairs("--env-arg", env_args)
     settings = parse_pairs("--set", others) | ({"env_args": arguments} if arguments else {})
-    folder = out or default_folder(env, [quick, scheme, seeds, settings])
+    folder = out or repeatable_folder("audit", env, [quick, scheme, seeds, settings])
     try:
         with only_results_on_stdout():
             document = run_audit(
                 env, folder, quick=quick, scheme=scheme, seeds=seeds,
-                settings=settings, workers=workers, progress=show,
+                settings=settings, workers=scheduler or workers, progress=show,
             )  # fmt: skip
     except KeyboardInterrupt:
         typer.echo("interrupted; the same command resumes", err=True)

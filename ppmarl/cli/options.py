@@ -22,6 +22,10 @@ OtherSettings = Annotated[
 ]
 ActorModule = Annotated[str | None, Option(metavar="MODULE:FACTORY", help="Your own actor.")]
 NewFolder = Annotated[Path | None, Option(metavar="DIR", help="By default, new under runs/.")]
+Workers = Annotated[int | None, Option(min=1, help="Local processes; by default, one a core.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
+]
 Settings = dict[str, Any]
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -90,7 +94,8 @@ def _read_flags(
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Show the shared flags in place of the command's `settings`, and pass it what they give."""
-    shared, parameters = inspect.signature(_read_flags).parameters, []
+    shared = inspect.signature(_read_flags).parameters
+    parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
         parameters += shared.values() if name == "settings" else [parameter]
 

@@ -1,6 +1,5 @@
 """`ppmarl train`, `evaluate` and `export`."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +7,15 @@ import typer
 from typer import Argument, Option
 
 import ppmarl
+from ppmarl.cli.options import (
+    ActorModule,
+    Env,
+    EnvArgs,
+    NewFolder,
+    Settings,
+    parse_pairs,
+    with_settings,
+)
 from ppmarl.cli.output import (
     JsonFlag,
     only_results_on_stdout,
@@ -15,83 +23,23 @@ from ppmarl.cli.output import (
     print_table,
     progress_display,
 )
-from ppmarl.errors import ConfigError
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-EnvArgs = Annotated[
-    list[str] | None, Option("--env-arg", metavar="KEY=VALUE", help="An argument of the task.")
-]
-OtherSettings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting of training.")
-]
-ActorModule = Annotated[str | None, Option(metavar="MODULE:FACTORY", help="Your own actor.")]
-_WORDS = {"true": True, "false": False, "none": None}
 INTERRUPTED = 130
 
 
-def _choice(choices: str, meaning: str) -> Any:
-    return Option(metavar=choices, help=f"{meaning}; the first is the default.")
-
-
-def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, Any]:
-    """A value is read as JSON, or as true, false or none in any case; otherwise it is text."""
-    values = {}
-    for pair in pairs or ():
-        key, equals, text = pair.partition("=")
-        if not equals or not key:
-            raise ConfigError(f"{option} takes KEY=VALUE, got {pair!r}")
-        try:
-            values[key] = json.loads(text)
-        except (ValueError, RecursionError):
-            values[key] = _WORDS.get(text.lower(), text)
-    return values
-
-
+@with_settings
 def train(
-    env: Annotated[
-        str, Argument(metavar="ENV", help="drone, iov, gridworld, logs, or module:factory.")
-    ],
-    algo: Annotated[
-        str | None, _choice("ppmarl|ddpg|maddpg|facmac|fedq|fedavg", "Algorithm")
-    ] = None,
-    critic: Annotated[str | None, _choice("sum|linear|quadratic|relu", "Global critic")] = None,
-    scheme: Annotated[str | None, _choice("ckks|none|paillier|NAME", "Encryption")] = None,
-    dp: Annotated[str | None, _choice("release|reward|sgd|none", "Differential privacy")] = None,
-    mechanism: Annotated[str | None, _choice("gaussian|laplace", "Noise")] = None,
-    epsilon: Annotated[float | None, Option(help="The whole run's budget; 4 by default.")] = None,
-    delta: Annotated[float | None, Option(help="At most 1e-6 by default.")] = None,
-    updates: Annotated[int | None, Option(help="Exchanges in all.")] = None,
-    seed: Annotated[int | None, Option(help="Never reaches keys or noise.")] = None,
-    env_args: EnvArgs = None,
-    config: Annotated[
-        Path | None, Option(metavar="FILE.toml", help="Settings to start from.")
-    ] = None,
-    others: OtherSettings = None,
-    actor_module: ActorModule = None,
-    critic_module: Annotated[
-        str | None, Option(metavar="MODULE:FACTORY", help="Your own local critic.")
-    ] = None,
-    device: Annotated[str | None, Option(help="Where the networks run; cpu by default.")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="By default, new under runs/.")] = None,
+    env: Env,
+    settings: Settings,
+    out: NewFolder = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Train agents, and write a run folder."""
-    from ppmarl.config import check_keys
-
-    flags = {
-        "algo": algo, "critic": critic, "scheme": scheme, "dp": dp, "mechanism": mechanism,
-        "epsilon": epsilon, "delta": delta, "updates": updates, "seed": seed, "device": device,
-        "actor_module": actor_module, "critic_module": critic_module,
-        "env_args": parse_pairs("--env-arg", env_args) or None,
-    }  # fmt: skip
-    settings = parse_pairs("--set", others) | {k: v for k, v in flags.items() if v is not None}
-    check_keys(settings)
     try:
         with only_results_on_stdout(), progress_display() as show:
-            run = ppmarl.train(
-                env, out=out, config=config, resume=resume, progress=show, **settings
-            )
+            run = ppmarl.train(env, out=out, resume=resume, progress=show, **settings)
     except KeyboardInterrupt as interrupt:
         saved = f"{interrupt}; continue with --resume and --out" if interrupt.args else "not saved"
         typer.echo(f"interrupted: {saved}", err=True)
@@ -133,6 +81,8 @@ def _training_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     return [
         *_score_rows(summary),
         *([("Teams", " against ".join(map(", ".join, teams)))] if len(teams) > 1 else []),
+        *(("Quarantined", f"{x}, from update {at}") for x, at in summary["quarantined"].items()),
+        *([("Exchanges discarded", lost)] if (lost := summary["discarded_exchanges"]) else []),
         ("Updates", f"{summary['updates']}, of {summary['rows_per_update']} rows each"),
         ("Bytes per update", f"{summary['bytes_per_update'] / 1000:,.1f} KB"),
         ("Exchange per update", f"{summary['exchange_ms']:.1f} ms of CPU, all parties"),

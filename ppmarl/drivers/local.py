@@ -56,7 +56,7 @@ class LocalDriver:
             party.learning = self.meter.learning
         self._has_world = not session.task.logged_steps
         self._attacks = planned_attacks(session)
-        self._liars = set(map(agent_address, self._attacks))
+        self._liars = {agent.name for agent in self.agents if agent.index in self._attacks}
         if self._attacks:
             corrupt(self.agents, self._attacks)
 

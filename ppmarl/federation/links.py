@@ -102,7 +102,10 @@ class Link:
         except grpc.RpcError as error:
             if isinstance(error, grpc.Call):
                 self.cause = str(error.details())
-                self.refused = error.code() in _FINAL or "CERTIFICATE" in self.cause
+                self.refused = error.code() in _FINAL
+                if not self.refused and "certificate" in self.cause.lower():
+                    self.refused = True
+                    self.cause = f"one side's certificate is foreign or expired ({self.cause})"
         self._events.put(Event(self, Change.CLOSED))
         self.ended.set()
         self._outgoing.put(None)

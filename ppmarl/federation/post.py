@@ -19,7 +19,7 @@ def content_of(event: Event) -> Control | bytes:
     if not isinstance(event.content, bytes):
         if link.refused:
             raise FederationError(f"no place at the {link.peer}: {link.cause}")
-        raise Setback(f"lost {link.peer}: {link.cause}")
+        raise Setback(f"no link to {link.peer}: {link.cause}")
     message = read_control(link.peer, event.content)
     if isinstance(message, Leaving):
         raise Setback(f"{link.peer} left: {message.reason[:500]!r}")

@@ -77,7 +77,8 @@ class Rehearsal:
             for name, role in ((COORDINATOR, run_coordinator), (WORLD, run_world))
         }
         for name in self.agents:
-            self.jobs[name] = partial(run_agent, keys / name, **self.addresses, **given)
+            self.jobs[name] = partial(run_agent, keys / name, **given)
+            self.jobs[name].keywords.update(self.addresses)
         for name, job in self.jobs.items():
             job.keywords.update(out=out / SITES / name, timing=timing)
         self.processes: dict[str, BaseProcess] = {}

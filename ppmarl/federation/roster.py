@@ -27,7 +27,7 @@ _NAME = re.compile(rf"{COORDINATOR}|{WORLD}|agent_(0|[1-9][0-9]{{0,3}})")
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise FederationError(
-            f"no party can be called {name!r}; use coordinator, world, or agent_0, agent_1 and so on"
+            f"no party can be called {name!r}; use coordinator, world, agent_0, agent_1 and so on"
         )
 
 

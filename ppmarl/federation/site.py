@@ -5,6 +5,7 @@ An epoch is a resume from a checkpoint that everyone holds, with new links and a
 
 import dataclasses
 import json
+import logging
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -85,7 +86,8 @@ class Site:
                 epoch()
             except (Setback, PeerError) as setback:
                 if str(setback) != last_cause:
-                    log.warning("%s", last_cause := str(setback))
+                    level = logging.WARNING if self.record.epoch else logging.INFO
+                    log.log(level, "%s", last_cause := str(setback))
                 if self.time_left > 0:
                     time.sleep(_PAUSE_SECONDS)
                 elif summary.exists():  # Its own work is done; only the last goodbye was lost.

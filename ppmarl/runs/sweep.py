@@ -1,22 +1,31 @@
-"""Many runs on this machine's cores, and their means. Finished runs are never repeated."""
+"""Many runs, and their means. Finished runs are never repeated."""
 
+import hashlib
+import itertools
 import json
 import math
-import multiprocessing
-import os
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
+from ppmarl.config import check_keys
+from ppmarl.drivers.pools import Workers, in_parallel
+from ppmarl.errors import ConfigError, RunFolderError
+from ppmarl.runs.planning import make_plan
 from ppmarl.runs.training import train
+from ppmarl.storage import write_atomically
 
-Key = TypeVar("Key")
-Result = TypeVar("Result")
+FORMAT = 1
+Summary = dict[str, Any]
+RunKey = tuple[Any, ...]
+_MOST_RUNS = 10_000
+_LONGEST_NAME = 100
+_TASK_ARGUMENT = "env_args."
+_AVERAGED = ("score", "oracle", "cpu_seconds", "bytes_per_update")
 
 
 class Estimate(NamedTuple):
@@ -38,44 +47,109 @@ def estimate(values: Sequence[float]) -> Estimate:
     )
 
 
-def _print_to_stderr() -> None:
-    """The parent's stdout is for results, and environments print what they like."""
-    sys.stdout = sys.stderr
-
-
-def in_parallel(
-    function: Callable[..., Result], jobs: Mapping[Key, tuple[Any, ...]], workers: int | None = None
-) -> Iterator[tuple[Key, Result]]:
-    """Results as they finish. With one worker, jobs run in this process."""
-    workers = min(workers or os.cpu_count() or 1, len(jobs))
-    if workers <= 1:
-        yield from ((key, function(*arguments)) for key, arguments in jobs.items())
-        return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _print_to_stderr)
-    try:
-        keys = {pool.submit(function, *arguments): key for key, arguments in jobs.items()}
-        yield from ((keys[future], future.result()) for future in as_completed(keys))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def finish_run(env: str, out: Path, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The summary of the run in `out`, after starting or resuming it if it has none."""
-    if (out / "summary.json").exists():
-        summary: dict[str, Any] = json.loads((out / "summary.json").read_text())
-        return summary
+def finish_run(env: str, out: Path, settings: Mapping[str, Any]) -> Summary:
+    """The summary of the run in `out`, after starting it or resuming it with these settings."""
     return train(env, out=out, resume=True, **settings).summary
 
 
+def repeatable_folder(command: str, env: str, options: Any) -> Path:
+    """The same for the same command, so that repeating it resumes."""
+    digest = hashlib.sha256(json.dumps([env, options], sort_keys=True, default=str).encode())
+    return Path("runs", f"{command}-{digest.hexdigest()[:8]}")
+
+
+def run_folder(out: Path, key: RunKey) -> Path:
+    name = "-".join(map(str, key))
+    plain = re.sub(r"[^\w.=+-]", "_", name)[:_LONGEST_NAME].lstrip(".")
+    return out / (
+        name if plain == name else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    )
+
+
 def sweep(
-    runs: Mapping[tuple[Any, ...], tuple[str, Mapping[str, Any]]],
+    runs: Mapping[RunKey, tuple[str, Mapping[str, Any]]],
     out: Path,
-    workers: int | None = None,
-) -> dict[tuple[Any, ...], dict[str, Any]]:
-    """{key: (task, settings)} -> {key: summary}. A run's folder is named after its key."""
-    jobs = {key: (env, run_folder(out, key), settings) for key, (env, settings) in runs.items()}
-    return dict(in_parallel(finish_run, jobs, workers))
+    workers: Workers = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> dict[RunKey, Summary]:
+    """{key: (task, settings)} -> {key: summary}. A run's folder is named after its key.
+
+    Each result is written here as it arrives, so a cluster's workers need not share this disk.
+    """
+    done, jobs = {}, {}
+    asked = {key: json.loads(json.dumps(run, default=str)) for key, run in runs.items()}
+    results = {key: Path(f"{run_folder(out, key)}.json") for key in runs}
+    for key, (env, settings) in runs.items():
+        if results[key].exists():
+            done[key] = _read_result(results[key], asked[key])
+        else:
+            jobs[key] = env, run_folder(out.absolute(), key), settings
+    for key, summary in in_parallel(finish_run, jobs, workers):
+        out.mkdir(parents=True, exist_ok=True)
+        result = {"format": FORMAT, "asked": asked[key], "summary": summary}
+        write_atomically(results[key], json.dumps(result).encode())
+        done[key] = summary
+        if progress:
+            progress(len(done), len(runs))
+    return {key: done[key] for key in runs}
 
 
-def run_folder(out: Path, key: tuple[Any, ...]) -> Path:
-    return out / "-".join(map(str, key))
+def _read_result(path: Path, asked: Any) -> Summary:
+    try:
+        result = json.loads(path.read_bytes())
+        stored = result["format"], result["asked"]
+        summary: Summary = result["summary"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise RunFolderError(f"{path} is not a sweep's result: {error!r}") from error
+    if stored != (FORMAT, asked):
+        raise RunFolderError(f"{path} is the result of {stored[1]}; choose another --out")
+    return summary
+
+
+def sweep_grid(
+    env: str,
+    out: Path,
+    varied: Mapping[str, Sequence[Any]],
+    settings: Mapping[str, Any],
+    seeds: int = 3,
+    workers: Workers = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[dict[str, Any]]:
+    """A row for each combination of `varied`, whose keys are settings or `env_args.NAME`."""
+    if "seed" in varied:
+        raise ConfigError("a sweep varies the seed itself; say how many with --seeds")
+    if not 1 <= (count := seeds * math.prod(map(len, varied.values()))) <= _MOST_RUNS:
+        raise ConfigError(f"a sweep has from 1 to {_MOST_RUNS:,} runs, and this has {count:,}")
+    points = {}
+    runs: dict[RunKey, tuple[str, Mapping[str, Any]]] = {}
+    for values in itertools.product(*varied.values()):
+        point = dict(zip(varied, values, strict=True))
+        given = _with_changes(settings, point)
+        first = make_plan(env, given).session.config.seed  # Finds bad settings before any run.
+        label = tuple(f"{name}={value}" for name, value in point.items())
+        own = {
+            (*label, f"seed={x}"): (env, given | {"seed": x}) for x in range(first, first + seeds)
+        }
+        points[label], runs = (point, list(own)), runs | own
+    done = sweep(runs, out, workers, progress)
+    return [_row(point, [done[key] for key in keys]) for point, keys in points.values()]
+
+
+def _with_changes(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    given = dict(settings)
+    for name, value in changes.items():
+        if name.startswith(_TASK_ARGUMENT):
+            given["env_args"] = {
+                **given.get("env_args", {}),
+                name.removeprefix(_TASK_ARGUMENT): value,
+            }
+        else:
+            given[name] = value
+    check_keys(given)
+    return given
+
+
+def _row(point: Mapping[str, Any], summaries: list[Summary]) -> dict[str, Any]:
+    measured = (name for name in _AVERAGED if summaries[0].get(name) is not None)
+    means = {name: estimate([x[name] for x in summaries])._asdict() for name in measured}
+    return {"settings": dict(point), **means, "runs": [x["out"] for x in summaries]}
