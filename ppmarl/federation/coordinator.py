@@ -1,6 +1,7 @@
 """`ppmarl coordinator`: gather the agents, name a checkpoint that they share, and serve rounds."""
 
 import dataclasses
+import math
 import secrets
 import time
 from pathlib import Path
@@ -148,12 +149,21 @@ class _Host:
             absent = self._everyone - {_index(link.peer) for link in self._waiting}
             missing = ", ".join(map(agent_address, sorted(absent - self._quarantined())))
             overdue = site.record.under_way and time.monotonic() - began > site.timing.deadline
-            if not missing or (overdue and self._plan and not self._plan.session.too_few(absent)):
+            if not missing or (overdue and self._enough_without(absent)):
                 return sorted(absent)
             if site.time_left <= 0:
                 raise Setback(f"cannot go on without {missing}")
             if event := self.board.next(_GLANCE_SECONDS):
                 self._greet(event)
+
+    def _enough_without(self, absent: set[int]) -> bool:
+        """An agent that sends zeros for the rows that it missed hides nobody's term in them."""
+        record, session = self.site.record, cast(Plan, self._plan).session
+        if not session.task.logged_steps:
+            earliest = record.saved[0].checkpoint.update
+            hollow = (agent for agent, until in record.hollow_until.items() if until > earliest)
+            absent = absent.union(hollow, record.saved[-1].absent)
+        return not session.too_few(absent)
 
     def _shared_checkpoint(self) -> Saved | None:
         record = self.site.record
@@ -186,6 +196,11 @@ class _Host:
         plan, saved = self._plan or self._adopt(self._joined_task()), self._shared_checkpoint()
         start, links = self._start(plan, saved, absent), list(self._waiting)
         self._waiting.clear()
+        if saved:
+            config = plan.session.config
+            refill = math.ceil(config.memory_rows / (config.copies * config.steps_per_update))
+            back = set(saved.absent) - set(absent)
+            self.site.record.hollow_until |= dict.fromkeys(back, saved.checkpoint.update + refill)
         post = Post(self.board, links, self.site.timing.silence, self._greet_latecomer)
         with post.ending_on_a_setback():
             self._serve(plan, start, saved, post)
