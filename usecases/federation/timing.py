@@ -1,4 +1,4 @@
-"""A federation against one process: score, time and bytes, also over slow links and at 16 agents."""
+"""A federation against one process: score, time and bytes; also on slow links, and with 16."""
 
 import asyncio
 import tempfile
