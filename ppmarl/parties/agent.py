@@ -87,13 +87,13 @@ class Agent(Party, ABC):
     def _trainable(self, module: nn.Module, input_widths: list[int]) -> Trainable:
         config = self.config
         if (sampling := self.session.sampling) is None:
-            return Trainable(module, config.device)
+            return Trainable(module, config.device, config.adam_betas)
         from ppmarl.learning.dp_sgd import Clipping, PrivateTrainable
 
         clipping = Clipping(
             sampling.steps, config.clip_norm, self.multiplier_of_one_part(), config.sample_episodes
         )
-        return PrivateTrainable(module, config.device, clipping, input_widths)
+        return PrivateTrainable(module, config.device, clipping, input_widths, config.adam_betas)
 
     def multiplier_of_one_part(self) -> float:
         """Under DP-SGD, every network of a team and its release see one sample: one mechanism."""

@@ -19,6 +19,7 @@ from ppmarl.envs.teams import PROBE_COPIES, Teams, named_teams, probe_teams
 from ppmarl.errors import ConfigError, SchemeError
 from ppmarl.learning.critics import supported_critics
 from ppmarl.learning.networks import Architecture
+from ppmarl.learning.pairwise import pairwise_architecture
 from ppmarl.parties.budget import episode_sampling, plan_allowances
 from ppmarl.parties.session import Session
 from ppmarl.privacy.ledger import Ledger
@@ -81,6 +82,8 @@ def make_plan(
         config.q_size,
         *(module_factory(key, getattr(config, key), factories[key]) for key in _MODULE_KEYS),
     )
+    if config.network == "pairwise":
+        architecture = pairwise_architecture(config, task.spec)
     if resumed:
         manifest = replace(resumed, config=config)
     else:

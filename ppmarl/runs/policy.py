@@ -12,6 +12,7 @@ from ppmarl.envs.teams import Teams
 from ppmarl.errors import ConfigError, RunFolderError, TaskError
 from ppmarl.learning.actor import Actor
 from ppmarl.learning.networks import Architecture, FederatedQ
+from ppmarl.learning.pairwise import pairwise_architecture
 from ppmarl.parties.session import agent_address
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.planning import module_factory
@@ -83,6 +84,8 @@ def load_policy(
     config, specs = manifest.config, manifest.task.agents
     factory = module_factory("actor_module", config.actor_module, actor_module)
     architecture = Architecture(config.hidden, actor_factory=factory)
+    if config.network == "pairwise":
+        architecture = pairwise_architecture(config, manifest.task)
     wanted = set(manifest.task.names if agents is None else map(str, agents))
     for name in wanted - set(manifest.task.names):
         raise ConfigError(f"the run has no agent {name!r}; it has {', '.join(manifest.task.names)}")

@@ -36,7 +36,10 @@ class CentralCoordinator(Coordinator):
         super().__init__(session)
         torch.default_generator.manual_seed(session.seed())
         self.specs = [[session.task.agents[agent] for agent in team] for team in session.teams]
-        self.networks = [Trainable(self.make_network(x), self.config.device) for x in self.specs]
+        self.networks = [
+            Trainable(self.make_network(x), self.config.device, self.config.adam_betas)
+            for x in self.specs
+        ]
 
     @abstractmethod
     def make_network(self, team: Sequence[AgentSpec]) -> nn.Module: ...
