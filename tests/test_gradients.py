@@ -85,6 +85,8 @@ def one_exchange(env, settings):
         memory_rows=2500,
         copies=128,
         local_steps=1,
+        local_epochs=1,
+        error_gain=1,
         release_every=1,
         dp="none",
         action_penalty=0,

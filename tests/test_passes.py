@@ -61,7 +61,8 @@ def test_epochs_repeat_the_steps_and_the_gain_scales_the_error():
         return torch.stack(steps)
 
     torch.testing.assert_close(
-        critic_gradients(local_epochs=3, error_gain=2), 2 * critic_gradients().repeat(3, 1)
+        critic_gradients(local_epochs=3, error_gain=2),
+        2 * critic_gradients(local_epochs=1, error_gain=1).repeat(3, 1),
     )
 
 

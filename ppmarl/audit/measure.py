@@ -22,6 +22,7 @@ from ppmarl.privacy.accounting import Mechanism
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.planning import Plan, make_plan
 from ppmarl.runs.policy import Policy
+from ppmarl.runs.presets import shared_with_baselines
 from ppmarl.runs.sweep import finish_run
 from ppmarl.runs.training import own_torch_state
 
@@ -53,6 +54,8 @@ def measure(request: Request, name: str, seed: int, folder: Path) -> None:
 def _settings(request: Request, name: str, seed: int) -> dict[str, Any]:
     approach = APPROACHES[name]
     settings = {**request.settings, **approach.settings, "seed": seed}
+    if request.env == DRONE:
+        settings |= shared_with_baselines(settings)
     if approach.encrypted:
         settings["scheme"] = request.scheme
     else:

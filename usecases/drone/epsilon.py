@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from ppmarl.runs.presets import shared_with_baselines
 from ppmarl.runs.sweep import run_folder, sweep
 
 SEEDS = {1: 1, 2: 1, 4: 3, 8: 1}
 MODES = {"sgd": {"delta": 1e-6}, "reward": {}}
+NO_NOISE = shared_with_baselines({})
 OUT = Path("runs/epsilon")
 
 
@@ -42,7 +44,7 @@ if __name__ == "__main__":
         for mode, extra in MODES.items()
         for epsilon, seeds in SEEDS.items()
         for seed in range(seeds)
-    } | {("none", "none", seed): ("drone", {"seed": seed}) for seed in range(3)}
+    } | {("none", "none", seed): ("drone", {"seed": seed, **NO_NOISE}) for seed in range(3)}
     done = sweep(runs, OUT)
     groups = {key[:2]: [other for other in runs if other[:2] == key[:2]] for key in runs}
     means = {group: np.mean([done[key]["score"] for key in keys]) for group, keys in groups.items()}

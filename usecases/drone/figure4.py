@@ -7,6 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from ppmarl.runs.presets import shared_with_baselines
 from ppmarl.runs.sweep import estimate, sweep
 
 NAMES = {
@@ -29,7 +30,8 @@ OUT = Path("runs/figure4")
 
 def job(algo, reach, seed, candidate):
     task = {"observation_range": reach, "discrete": algo == "fedq"}
-    return "drone", {"algo": algo, "seed": seed, "env_args": task, **CANDIDATES[candidate]}
+    schedule = shared_with_baselines(CANDIDATES[candidate])
+    return "drone", {"algo": algo, "seed": seed, "env_args": task, **schedule}
 
 
 def tune():

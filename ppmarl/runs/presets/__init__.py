@@ -5,9 +5,9 @@ from typing import Any
 
 from ppmarl.config import ENCRYPTED_ALGORITHMS, Config, make_config
 from ppmarl.envs.logs import episode_starts
-from ppmarl.envs.tasks import Task
+from ppmarl.envs.tasks import DRONE, Task, open_task
 from ppmarl.learning.memory import row_bytes
-from ppmarl.runs.presets.drone import drone_defaults
+from ppmarl.runs.presets.drone import QUICK, drone_defaults
 from ppmarl.runs.presets.iov import iov_defaults
 from ppmarl.runs.presets.modes import BY_MODE, Settings
 
@@ -17,7 +17,7 @@ _MEMORY_BYTES = 1 << 30
 def resolve(task: Task, given: Mapping[str, Any]) -> Config:
     base = Config()
     algo, dp = given.get("algo", base.algo), str(given.get("dp"))
-    defaults = _for_task(task, dp)
+    defaults = _for_task(task, dp, algo)
     if algo != "ppmarl":
         defaults["dp"] = "none"
     if algo not in ENCRYPTED_ALGORITHMS:
@@ -41,10 +41,10 @@ def resolve(task: Task, given: Mapping[str, Any]) -> Config:
     return make_config({**defaults, **given, "env_args": task.arguments})
 
 
-def _for_task(task: Task, dp: str) -> Settings:
+def _for_task(task: Task, dp: str, algo: str) -> Settings:
     mode = BY_MODE.get(dp, {})
     if rules := task.drone_rules:
-        return drone_defaults(rules, dp)
+        return drone_defaults(rules, dp, algo)
     if task.city:
         return iov_defaults(task.city, dp)
     if task.logs:
@@ -57,3 +57,10 @@ def _for_task(task: Task, dp: str) -> Settings:
             "imitation": 0.02,
         }
     return dict(mode)
+
+
+def shared_with_baselines(given: Mapping[str, Any]) -> Settings:
+    """On the drone task, the settings that put PP-MARL on the baselines' schedule."""
+    schedule = {key: given[key] for key in (*QUICK, "rows") if key in given}
+    config = resolve(open_task(DRONE, given.get("env_args", {})), schedule | {"algo": "ddpg"})
+    return {key: getattr(config, key) for key in QUICK}

@@ -19,15 +19,38 @@ _DRONE: Settings = {
     "episode_steps": STEPS,
     "eval_episodes": 2000,
 }
+QUICK: Settings = {
+    "updates": 100,
+    "decay_updates": 96,
+    "exploration": 0.18,
+    "exploration_updates": 14,
+    # The drones settle who takes which target sooner when each sees the others' latest play.
+    "copies": 512,
+    "steps_per_update": 4,
+    "memory_rows": 4096,
+    "local_steps": 12,
+    "local_epochs": 2,
+    "actor_every": 2,
+    "error_gain": 1.8,
+    "hidden": (40, 40),
+    "discount": 0.7,
+    "actor_lr": 0.018,
+    "critic_lr": 0.017,
+    "adam_betas": (0.6, 0.987),
+    "target_rate": 1.0,
+    "action_penalty": 0.003,
+}
+"""PP-MARL's own schedule. It is too hasty for the baselines, and for the end-to-end DP modes."""
 _DRONE_BY_MODE = {
     "sgd": {"steps_per_update": 2, "exploration": 0.3, "discount": 0.6},
     "reward": {"steps_per_update": 4, "exploration": 0.3, "discount": 0.6},
 }
 
 
-def drone_defaults(rules: DroneRules, dp: str) -> Settings:
+def drone_defaults(rules: DroneRules, dp: str, algo: str) -> Settings:
+    quick = QUICK if algo == "ppmarl" and dp not in BY_MODE else {}
     sized = {
         "reward_range": (-rules.collision_penalty, 1.0),
-        "copies": rules.copies_within_memory(1024),
+        "copies": rules.copies_within_memory(quick.get("copies", 1024)),
     }
-    return _DRONE | sized | BY_MODE.get(dp, {}) | _DRONE_BY_MODE.get(dp, {})
+    return _DRONE | quick | sized | BY_MODE.get(dp, {}) | _DRONE_BY_MODE.get(dp, {})
