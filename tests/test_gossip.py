@@ -1,9 +1,20 @@
+import json
+import runpy
+
+import networkx as nx
 import numpy as np
 import pytest
+import torch
+from conftest import ROOT
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
+from ppmarl import robust
 from ppmarl.envs import gridworld
 from ppmarl.errors import TaskError
+from ppmarl.studies.gossip import GossipStudy
+from ppmarl.studies.gossip.graphs import Links
+from ppmarl.studies.gossip.mixing import Gossip, clipped_gossip, plain_gossip, through_hook
+from ppmarl.studies.gossip.networks import Networks
 
 
 def test_the_gridworld_is_a_pettingzoo_task():
@@ -25,7 +36,123 @@ def test_gridworld_rewards_by_hand():
     moved, rewards, arrived = gridworld.Grid().step(places, actions)
     assert moved.tolist() == [[0, 0], [2, 3], [2, 3], [5, 4]]
     assert (rewards.tolist(), arrived) == ([-5, -4, -1, -5], False)
-    assert gridworld.Grid(crew=3).step(places, actions)[1].tolist() == [-5, -2, -2, -6]
+    assert gridworld.Grid(crew=3).step(places, actions)[1].tolist() == pytest.approx(
+        [-5, -19 / 6, -25 / 6, -8 / 3]
+    )
     full = gridworld.Grid(agents=36)
     _, rewards, arrived = full.step(full.goals, np.zeros(36, int))
     assert arrived and not rewards.any()
+
+
+def mixing_matrix(links, seed=0):
+    gossip = Gossip(links, plain_gossip, np.random.default_rng(seed))
+    return gossip.mix(np.eye(len(links.neighbours))[None])[0]
+
+
+def test_metropolis_weights_on_static_and_changing_graphs():
+    by_hand = np.array([[3, 3, 3, 3], [3, 5, 4, 0], [3, 4, 5, 0], [3, 0, 0, 9]]) / 12
+    graph = nx.Graph([(0, 1), (0, 2), (0, 3), (1, 2)])
+    np.testing.assert_allclose(mixing_matrix(Links(graph)), by_hand, atol=1e-6)
+    matrices = np.array([mixing_matrix(Links(graph, 0.3), seed) for seed in range(200)])
+    np.testing.assert_allclose(matrices, matrices.mT, atol=1e-6)
+    np.testing.assert_allclose(matrices.sum(axis=1), 1, atol=1e-6)
+    assert (matrices[:, 0, 3] == 0).mean() == pytest.approx(0.3, abs=0.08)
+    values = np.arange(7.0).reshape(1, 7, 1)
+    agreed = Gossip(Links(nx.cycle_graph(7)), plain_gossip, None).agree(values)
+    np.testing.assert_allclose(agreed, 3, atol=5e-3)
+
+
+def test_the_clip_is_centred_on_the_agent():
+    vectors, links = np.array([[[30.0, 40], [0, 0], [0, 0.6]]]), Links(nx.complete_graph(3))
+
+    def middle(radius):
+        return Gossip(links, clipped_gossip(radius, 1), None, liars=1).mix(vectors)[0, 1]
+
+    np.testing.assert_allclose(middle(1), np.array([0.6, 0.8 + 0.6]) / 3, rtol=1e-6)
+    np.testing.assert_allclose(middle(None), 0.6 / 3**0.5 * np.array([0.6, 1.8]) / 3, rtol=1e-6)
+
+
+@pytest.mark.parametrize("attack", robust.ATTACKS)
+def test_a_liar_cannot_drag_a_defended_consensus(attack):
+    rng = np.random.default_rng(0)
+    start = rng.normal(size=(2, 5, 3)).astype(np.float32)
+    start[:, 0] += 100
+    for rule in (clipped_gossip(None, 1), through_hook(robust.aggregator("median", 1))):
+        gossip = Gossip(Links(nx.complete_graph(5), 0.2), rule, rng, 1, robust.attack(attack))
+        vectors = start
+        with np.errstate(over="ignore"):
+            for _ in range(20):
+                vectors = gossip.mix(vectors)
+        assert np.abs(vectors[:, 1:]).max() < 5
+        np.testing.assert_array_equal(vectors[:, 0], start[:, 0])
+
+
+@pytest.mark.parametrize("sizes", [(6, 3), (6, 5, 4, 3)])
+def test_gradients_match_autograd(sizes):
+    rng = np.random.default_rng(0)
+    networks = Networks(sizes, 2, [rng])
+    networks.weights[...] = rng.normal(size=networks.weights.shape)
+    features, slopes = rng.normal(size=(1, 1, 7, 6)), rng.normal(size=(1, 2, 7, 3))
+    flat = torch.tensor(networks.weights[0, 1], dtype=torch.float64, requires_grad=True)
+    x, used = torch.tensor(features[0, 0]), 0
+    for depth, width in enumerate(sizes[1:]):
+        x = torch.cat([x.tanh(), torch.ones(7, 1)], 1) if depth else x
+        x, used = x @ flat[used:][: x.shape[1] * width].view(-1, width), used + x.shape[1] * width
+    (x * torch.tensor(slopes[0, 1])).sum().backward()
+    inputs, before = networks.forward(features)[1], networks.weights.copy()
+    np.testing.assert_allclose(
+        networks.gradients(inputs, slopes)[0, 1].sum(0), flat.grad, atol=1e-4
+    )
+    networks.ascend(inputs, slopes)
+    np.testing.assert_allclose((networks.weights - before)[0, 1], flat.grad, atol=1e-4)
+
+
+def test_linear_critics_reach_the_teams_fixed_point_or_the_attackers():
+    theory = runpy.run_path(str(ROOT / "usecases/gridworld/fixed_point.py"))
+    team, _, attacker = theory["distances"](theory["learn"]("cooperative", 1000))
+    assert team < 0.04 and attacker > 1.5
+    team, _, attacker = theory["distances"](theory["learn"]("attacked", 1000))
+    assert attacker < 0.08 and team > 1.5  # They trail the attacker by about one step.
+
+
+def test_the_defence_beats_the_attack_and_isolation(cli, tmp_path):
+    code, out, _ = cli("gossip", "--json", "--seeds=1", "--episodes=1280")
+    document = json.loads(out)
+    returns = document["honest_return"]
+    assert code == 0 and list(returns) == ["cooperative", "attacked", "defended", "isolated"]
+    assert returns["attacked"] < returns["isolated"] < returns["defended"] - 5
+    assert document["recovered"] > 0.8
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert {x.name for x in folder.iterdir()} == {"results.json", "report.md", "figure1.png"}
+
+
+def test_own_graphs_and_rules_and_a_seed_that_ignores_the_others():
+    tiny = {"episodes": 8, "copies": 2, "steps": 5, "eval_episodes": 5, "hidden": [4]}
+    own = {"graph": nx.wheel_graph(5), "defence": lambda rows: np.median(rows, axis=0)}
+    both = GossipStudy(**tiny, **own, seeds=2).run_condition("defended")
+    second = GossipStudy(**tiny, **own | {"defence": "median"}, seeds=1, seed=1)
+    np.testing.assert_array_equal(both.curves[1], second.run_condition("defended").curves[0])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("--graph=0-1,2-3", "disconnected: nothing passes between [0, 1] and [2, 3]"),
+        ("--graph=0-1,0-2,0-3", "without its liars, the graph is disconnected"),
+        ("--graph=0-1,1-2,2-3", "agent 3 needs 2 neighbours"),
+        ("--graph=0-1,1-9", "edge 1-9"),
+        ("--graph=torus", "unknown graph"),
+        ("--set=liars=2", "2 of 4 agents are no minority"),
+        ("--set=agents=5 --set=liars=2 --set=tolerate=1", "agent 2 hears 2"),
+        ("--defence=krum", "at least 5 vectors"),
+        ("--defence=median --radius=1", "a radius belongs"),
+        ("--radius=wide", "radius = 'wide'"),
+        ("--radius=NaN", "radius = nan"),
+        ("--attack=rude", "unknown attack"),
+        ("--set=hidden=[1024,1024]", "the limit is"),
+        ("--set=critic_rate=100 --episodes=64 --seeds=1", "diverged"),
+    ],
+)
+def test_bad_input_is_refused_with_the_reason(cli, arguments, reason):
+    code, out, err = cli("gossip", *arguments.split())
+    assert (code, out) == (2, "") and reason in err

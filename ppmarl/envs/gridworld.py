@@ -25,11 +25,11 @@ class Grid(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     agents: Annotated[int, Meta(ge=1, le=SIDE * SIDE)] = 4
     steps: Annotated[int, Meta(ge=1, le=10_000)] = 100
     crew: Annotated[int, Meta(ge=0)] = 0
-    """The last `crew` agents each pay for the next one's vertical distance, not for their own."""
+    """The last `crew` agents share their costs of distance, each blind to its own along y."""
 
     def __post_init__(self) -> None:
-        if self.crew > self.agents:
-            raise ValueError(f"a crew of {self.crew} is more than the {self.agents} agents")
+        if self.crew == 1 or self.crew > self.agents:
+            raise ValueError(f"a crew of {self.crew} is not between 2 and the {self.agents} agents")
 
     @functools.cached_property
     def goals(self) -> Array:
@@ -38,9 +38,15 @@ class Grid(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         return np.array(list(dict.fromkeys([*_FIRST_GOALS, *others]))[: self.agents])
 
     @functools.cached_property
-    def _paid_for(self) -> Array:
-        loners, crew = np.split(np.arange(self.agents), [self.agents - self.crew])
-        return np.concatenate([loners, np.roll(crew, -1)])
+    def _shares(self) -> Array:
+        """[axis, whose distance, who pays]. Every distance is paid for once in all."""
+        shares = np.tile(np.eye(self.agents), (2, 1, 1))
+        if crew := self.crew:
+            shares[:, -crew:, -crew:] = (
+                np.ones((crew, crew)) / crew,
+                (1 - np.eye(crew)) / (crew - 1),
+            )
+        return shares
 
     def start(self, rng: np.random.Generator, *batch: int) -> Array:
         return rng.integers(SIDE, size=(*batch, self.agents, 2))
@@ -54,7 +60,7 @@ class Grid(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         cells = moved[..., 0] * SIDE + moved[..., 1]
         collisions = (cells[..., None] == cells[..., None, :]).sum(axis=-1) - 1
         gaps = np.abs(positions - self.goals)
-        rewards = -(gaps[..., 0] + gaps[..., self._paid_for, 1] + collisions)
+        rewards = -(gaps[..., 0] @ self._shares[0] + gaps[..., 1] @ self._shares[1] + collisions)
         return moved, rewards, (moved == self.goals).all(axis=(-2, -1))
 
 

@@ -1,0 +1,1 @@
+"""Two studies of Byzantine agents: `gossip` and `committee`."""

@@ -1,0 +1,59 @@
+"""What both studies write: a folder with results.json, report.md and plots."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ppmarl.errors import RunFolderError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+REPORT = "report.md"
+
+
+class Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def free_folder(study: str, out: str | Path | None) -> Path:
+    """Make `out`, or a new folder under runs/. One that holds anything is refused."""
+    folder = Path(out or f"runs/{study}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RunFolderError(f"cannot use {folder} as a folder: {error}") from error
+    if any(folder.iterdir()):
+        raise RunFolderError(f"{folder} is not empty; choose another --out")
+    return folder
+
+
+def write_report(
+    folder: Path, summary: dict[str, Any], tables: Iterable[Table], figures: dict[str, "Figure"]
+) -> None:
+    """`figures` maps a file's name to its plot."""
+    with (folder / "results.json").open("x", encoding="utf-8") as file:
+        file.write(json.dumps({"format": 1} | summary, indent=2) + "\n")
+    settings = [[key, str(value)] for key, value in summary["settings"].items()]
+    parts = [*map(_markdown, tables), *(f"![]({name})\n" for name in figures)]
+    parts.append(_markdown(Table("Settings", ["Setting", "Value"], settings)))
+    (folder / REPORT).write_text("\n".join(parts), "utf-8")
+    for name, figure in figures.items():
+        for axes in figure.axes:
+            axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(folder / name, dpi=90)
+
+
+def _markdown(table: Table) -> str:
+    def line(cells: Sequence[str]) -> str:
+        inert = (re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(x.split())) for x in cells)
+        return f"| {' | '.join(inert)} |"
+
+    rows = [line(table.header), "|---" * len(table.header) + "|", *map(line, table.rows)]
+    return "\n".join([f"## {table.title}", "", *rows, ""])

@@ -1,0 +1,32 @@
+"""From keywords to a study's frozen settings."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ppmarl.errors import ConfigError
+
+Count = Annotated[int, Meta(ge=1)]
+Natural = Annotated[int, Meta(ge=0)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+S = TypeVar("S", bound=Struct)
+
+
+def make_settings(kind: type[S], given: Mapping[str, Any]) -> S:
+    for key in given.keys() - set(kind.__struct_fields__):
+        known = ", ".join(kind.__struct_fields__)
+        raise ConfigError(f"unknown setting {key!r}; choose from {known}")
+    plain = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in given.items()}
+    try:
+        return msgspec.convert(plain, kind)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        key = place.rstrip("`").partition("[")[0]
+        choices = get_args(kind.__annotations__.get(key))
+        if choices and all(isinstance(choice, str) for choice in choices):
+            problem = f"it must be one of {', '.join(choices)}"
+        raise ConfigError(
+            f"bad setting {key} = {given[key]!r}: {problem}" if key in given else problem
+        ) from error
