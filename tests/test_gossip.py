@@ -30,6 +30,16 @@ def test_the_gridworld_is_a_pettingzoo_task():
         gridworld.parallel_env(crew=5)
 
 
+@pytest.mark.parametrize("walk", [True, False])
+def test_arriving_terminates_and_the_time_limit_truncates(walk):
+    env = gridworld.parallel_env(agents=1, steps=12)
+    observations, _ = env.reset(seed=0)
+    while env.agents:
+        towards = int((gridworld.MOVES @ observations["agent_0"]).argmax())
+        observations, _, terminated, truncated, _ = env.step({"agent_0": towards * walk})
+    assert (terminated["agent_0"], truncated["agent_0"]) == (walk, not walk)
+
+
 def test_gridworld_rewards_by_hand():
     # Agent 0 walks into a wall, and agent 1 into agent 2. Goals: (3,2), (3,4), (2,3), (1,4).
     places, actions = np.array([(0, 0), (2, 2), (2, 3), (5, 5)]), np.array([1, 4, 0, 3])
@@ -110,9 +120,9 @@ def test_gradients_match_autograd(sizes):
 def test_linear_critics_reach_the_teams_fixed_point_or_the_attackers():
     theory = runpy.run_path(str(ROOT / "usecases/gridworld/fixed_point.py"))
     team, _, attacker = theory["distances"](theory["learn"]("cooperative", 1000))
-    assert team < 0.04 and attacker > 1.5
+    assert team < 0.07 and attacker > 3  # With no ρ in the trace, or no emphasis, it is over 0.1.
     team, _, attacker = theory["distances"](theory["learn"]("attacked", 1000))
-    assert attacker < 0.08 and team > 1.5  # They trail the attacker by about one step.
+    assert attacker < 0.15 and team > 3  # They trail the attacker by about one step.
 
 
 def test_the_defence_beats_the_attack_and_isolation(cli, tmp_path):

@@ -1,22 +1,20 @@
 """The 6x6 gridworld of the ClippedGossip paper: rules for any batch, and a PettingZoo face."""
 
 import functools
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
-import msgspec
 import numpy as np
 from gymnasium import spaces
 from msgspec import Meta, Struct
-from pettingzoo import ParallelEnv
 
 from ppmarl.arrays import Array
-from ppmarl.errors import TaskError
+from ppmarl.envs.batch import Step
+from ppmarl.envs.face import ByAgent, Face, checked_rules
 
 SIDE = 6
 MOVES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
 _FIRST_GOALS = [(3, 2), (3, 4), (2, 3), (1, 4)]  # Figura et al., 2021.
-
-ByAgent = dict[str, Any]
 
 
 class Grid(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -64,75 +62,63 @@ class Grid(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         return moved, rewards, (moved == self.goals).all(axis=(-2, -1))
 
 
-class GridworldEnv(ParallelEnv):  # type: ignore[misc]
-    """An agent observes its offsets to its goal and to each other agent, in units of 5 cells."""
+class _Board:
+    """One copy of the task, in the form that `Face` steps."""
+
+    def __init__(self, grid: Grid, seed: int | None) -> None:
+        self._grid, self._rng = grid, np.random.default_rng(seed)
+        self.restart()
+
+    def restart(self) -> None:
+        self.positions, self.arrived, self._time = self._grid.start(self._rng), False, 0
+
+    def observe(self) -> tuple[list[Array], Array]:
+        agents = self._grid.agents
+        seen = np.tile(self.positions, (agents, 1, 1))
+        seen[np.diag_indices(agents)] = self._grid.goals
+        offsets = ((seen - self.positions[:, None]) / (SIDE - 1)).astype(np.float32)
+        return list(offsets.reshape(agents, 1, -1)), np.full((agents, 1), not self.arrived)
+
+    def advance(self, actions: Sequence[Array]) -> Step:
+        chosen = np.array(actions, int).ravel()
+        self.positions, rewards, arrived = self._grid.step(self.positions, chosen)
+        self.arrived, self._time = bool(arrived), self._time + 1
+        ended = np.array([self.arrived or self._time == self._grid.steps])
+        return Step(rewards[:, None], *self.observe(), ended, rewards[:, None])
+
+
+class GridworldEnv(Face[_Board]):
+    """An agent observes its offset to each agent, and in its own place, to its goal."""
 
     metadata: ClassVar[dict[str, Any]] = {"name": "gridworld", "render_modes": []}
     render_mode = None
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self.possible_agents = [f"agent_{index}" for index in range(grid.agents)]
-        self.agents: list[str] = []
         self.state_space = spaces.Box(0, SIDE - 1, (2 * grid.agents,), np.int64)
-        self.observation_spaces = {
-            agent: spaces.Box(-1, 1, (2 * grid.agents,)) for agent in self.possible_agents
-        }
-        self.action_spaces: ByAgent = {x: spaces.Discrete(len(MOVES)) for x in self.possible_agents}
-        self._rng = np.random.default_rng()
-        self._positions, self._time = grid.start(self._rng), 0
-
-    def observation_space(self, agent: str) -> Any:
-        return self.observation_spaces[agent]
-
-    def action_space(self, agent: str) -> Any:
-        return self.action_spaces[agent]
-
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        if seed is not None:
-            self._rng = np.random.default_rng(seed)
-        self._positions, self._time = self.grid.start(self._rng), 0
-        self.agents = list(self.possible_agents)
-        return self._observations(), {agent: {} for agent in self.agents}
-
-    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
-        agents = self.agents
-        if not agents:
-            raise TaskError("the episode is over or has not begun: call reset()")
-        for agent in agents:
-            if (action := actions.get(agent)) not in self.action_spaces[agent]:
-                raise TaskError(f"{agent} needs an action from 0 to {len(MOVES) - 1}: {action!r}")
-        chosen = np.array([actions[agent] for agent in agents], int)
-        self._positions, rewards, arrived = self.grid.step(self._positions, chosen)
-        self._time += 1
-        late = not arrived and self._time == self.grid.steps
-        if arrived or late:
-            self.agents = []
-        return (
-            self._observations(),
-            dict(zip(agents, map(float, rewards), strict=True)),
-            dict.fromkeys(agents, bool(arrived)),
-            dict.fromkeys(agents, late),
-            {agent: {} for agent in agents},
+        agents = [f"agent_{index}" for index in range(grid.agents)]
+        super().__init__(
+            {agent: spaces.Box(-1, 1, (2 * grid.agents,)) for agent in agents},
+            {agent: spaces.Discrete(len(MOVES)) for agent in agents},
         )
 
-    def _observations(self) -> ByAgent:
-        """An agent's goal takes the place of the agent itself."""
-        seen = np.tile(self._positions, (self.grid.agents, 1, 1))
-        seen[np.diag_indices(self.grid.agents)] = self.grid.goals
-        offsets = ((seen - self._positions[:, None]) / (SIDE - 1)).astype(np.float32)
-        return dict(zip(self.possible_agents, offsets.reshape(self.grid.agents, -1), strict=True))
+    def _one_copy(self, seed: int | None) -> _Board:
+        return _Board(self.grid, seed)
+
+    def _info(self, step: Step) -> dict[str, Any]:
+        return {}
+
+    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        observations, rewards, terminated, truncated, infos = super().step(actions)
+        if self._batch.arrived:  # The face takes every end for a time limit.
+            terminated, truncated = truncated, terminated
+        return observations, rewards, terminated, truncated, infos
 
     def state(self) -> Array:
         """Each agent's x and y."""
-        return self._positions.flatten()
+        return self._batch.positions.flatten()
 
 
 def parallel_env(**rules: Any) -> GridworldEnv:
     """Make the task. The keywords are the fields of `Grid`."""
-    plain = {key: x.item() if isinstance(x, np.generic) else x for key, x in rules.items()}
-    try:
-        return GridworldEnv(msgspec.convert(plain, Grid))
-    except msgspec.ValidationError as error:
-        known = ", ".join(Grid.__struct_fields__)
-        raise TaskError(f"gridworld task: {error}; it takes {known}") from error
+    return GridworldEnv(checked_rules("gridworld", Grid, rules))

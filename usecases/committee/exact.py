@@ -53,11 +53,11 @@ def accuracy(voter, strategy, size, fraction):
 
 
 if __name__ == "__main__":
-    default, long = CommitteeStudy().run(), CommitteeStudy(rounds=100_000).run()
+    default, long = CommitteeStudy().run(), CommitteeStudy(rounds=20_000).run()
     s = default.settings
     grid = itertools.product(s.voters, s.strategies, s.sizes, s.fractions)
     exact = np.reshape([accuracy(*x) for x in grid], (*default.accuracy.shape[:-1], 1))
-    results = {"exact": CommitteeResult(s, exact, 0 * exact), "1,000": default, "100,000": long}
+    results = {"exact": CommitteeResult(s, exact, 0 * exact), "1,000": default, "20,000": long}
     for voter, (name, result) in itertools.product(s.voters, results.items()):
         cells = [f"{x:.4f}" for x in result.summary["accuracy"][voter]]
         cells += [f"{x:.2f}" for x in result.summary["amplification"][voter].values()]

@@ -1,6 +1,6 @@
 """The paper's Theorem 2: where linear critics end up under a fixed policy.
 
-The gridworld has 36^4 states, so this uses a random MDP small enough to solve exactly.
+The gridworld has 36^4 states, so this uses an MDP small enough to solve exactly.
 """
 
 import itertools
@@ -14,10 +14,12 @@ AGENTS, STATES, FEATURES = 4, 8, 3
 DISCOUNT, TRACE_DECAY, EXPLORATION = 0.7, 0.6, 0.4
 JOINT_ACTIONS = np.array(list(itertools.product((0, 1), repeat=AGENTS)))
 
-_rng = np.random.default_rng(0)
+_rng = np.random.default_rng(2)
 PHI = _rng.normal(size=(STATES, FEATURES)).astype(np.float32)
-THETA = _rng.normal(size=(AGENTS, FEATURES, 2))
-TRANSITIONS = _rng.dirichlet(np.full(STATES, 0.1), (STATES, len(JOINT_ACTIONS)))
+THETA = _rng.normal(scale=2, size=(AGENTS, FEATURES, 2))
+# A walk on a ring, which all agents' actions steer: where it goes depends much on the policy.
+_NEXT = (np.arange(STATES)[:, None] + JOINT_ACTIONS.sum(axis=1) - AGENTS // 2) % STATES
+TRANSITIONS = np.eye(STATES)[_NEXT]
 REWARDS = _rng.normal(size=(AGENTS, STATES, 1)) + _rng.normal(size=(AGENTS, STATES, 16))
 
 
@@ -49,7 +51,9 @@ def learn(condition, steps, copies=256, **settings):
         discount=DISCOUNT, trace_decay=TRACE_DECAY, exploration=EXPLORATION,
     )  # fmt: skip
     rng = np.random.default_rng(1)
-    agents = ActorCritics(study.settings, FEATURES, 2, [rng], study.channels(condition))
+    # The theorem takes the importance ratios to be right, so only the critics are attacked.
+    channels = study.channels(condition)._replace(ratios=study.channels("cooperative").ratios)
+    agents = ActorCritics(study.settings, FEATURES, 2, [rng], channels)
     agents.actor.weights[0] = THETA.reshape(AGENTS, -1)
     states, playing = rng.integers(STATES, size=copies), np.ones((1, 1, copies), bool)
     for step in range(steps):
