@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from ppmarl.cli.options import parse_pairs
 from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
-from ppmarl.cli.runs import parse_pairs
 
 if TYPE_CHECKING:
     from ppmarl.studies.reports import Table
