@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from ppmarl.cli.options import parse_pairs
+from ppmarl.cli.options import NewFolder, parse_pairs
 from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
 
 if TYPE_CHECKING:
     from ppmarl.studies.reports import Table
 
 app = typer.Typer()
-Out = Annotated[Path | None, Option(metavar="DIR", help="By default, a new folder under runs/.")]
 Seed = Annotated[int | None, Option(help="The first seed; 0 by default.")]
 Others = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting.")
@@ -36,7 +35,7 @@ def gossip(
     seeds: Annotated[int | None, Option(help="5 by default.")] = None,
     seed: Seed = None,
     others: Others = None,
-    out: Out = None,
+    out: NewFolder = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train gossiping agents on the gridworld: cooperative, attacked, defended and isolated."""
@@ -76,7 +75,7 @@ def committee(
     seeds: Annotated[int | None, Option(help="3 by default.")] = None,
     seed: Seed = None,
     others: Others = None,
-    out: Out = None,
+    out: NewFolder = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure how many rogue voters a committee tolerates."""
