@@ -167,7 +167,8 @@ def test_robust_averaging_adopts_the_median_of_what_was_sent(attack):
     if attack == "inner_product":
         np.testing.assert_allclose(changes[-1], -10 * changes[:-1].mean(axis=0), atol=1e-6)
     moved = (weights(driver.agents[1:2]) - before).numpy()
-    np.testing.assert_allclose(np.sort(moved), np.sort(np.nanmedian(changes, axis=0)), atol=1e-6)
+    median = np.nanmedian(changes, axis=0)[: len(moved)]
+    np.testing.assert_allclose(np.sort(moved), np.sort(median), atol=1e-6)
     assert weights(driver.agents[:1]).equal(weights(driver.agents[1:2])) == (attack != "greedy")
 
 
@@ -189,3 +190,11 @@ def test_settings_that_cannot_work_are_refused_and_leave_nothing(train, tmp_path
     with pytest.raises(PpmarlError, match=cause):
         train(**settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_averaged_agents_act_alike():
+    driver = make_driver(algo="fedavg", average_every=1)
+    driver.exchange(1)
+    seen = torch.rand(50, driver.agents[0].spec.observation_width)
+    first, *others = (agent.behaviour.actor(seen) for agent in driver.agents)
+    assert all(first.equal(other) for other in others)

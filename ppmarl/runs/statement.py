@@ -20,7 +20,7 @@ _BASELINES = {
     "maddpg": "The coordinator reads every sampled observation, action and reward.",
     "facmac": "The coordinator reads every sampled observation, reward and q-value.",
     "fedq": "Teammates read each other's rewards and action values, the latter even while acting.",
-    "fedavg": "Each agent learns the average weights, and so the sum of the others' changes.",
+    "fedavg": "Each agent learns the average weights and input scaling, and so the others' sum.",
     "ddpg": "Agents send nothing to each other or to a coordinator, so no mechanism is applied.",
 }
 

@@ -22,6 +22,9 @@ from ppmarl.parties.team import Team
 from ppmarl.robust import Aggregator
 from ppmarl.schemes.guarded import Hidden, total
 
+_SQUEEZE = 8
+"""Brings the logarithm of any likely input scaling within the range of a weight's change."""
+
 
 class FedAvgAgent(KeyedAgent):
     mixes = True
@@ -38,6 +41,7 @@ class FedAvgAgent(KeyedAgent):
         self.critic = self.make_critic(1)
         self._weights = [self.behaviour.trainable.weights, self.critic.trainable.weights]
         self._average = torch.cat(self._weights)
+        self._scaling_shared = False
 
     def network_identity(self) -> int:
         return self.team[0]
@@ -46,22 +50,39 @@ class FedAvgAgent(KeyedAgent):
         with self.learning:
             self.critic.learn_alone(batch, self.round_id)
         if self.round_id % self.config.average_every == 0:
-            limit = LARGEST_MODEL_CHANGE
-            change = to_array(torch.cat(self._weights) - self._average).clip(-limit, limit)
-            changes = yield from self.add_up(change, limit)
-            self._average += self.behaviour.tensor(changes / len(self.members))
-            if not self.mixes:
-                return
+            yield from self._mix()
+
+    def _mix(self) -> Script[None]:
+        """The first average covers the input scaling too, or equal weights would act unequally."""
+        actor, limit, count = self.behaviour.actor, LARGEST_MODEL_CHANGE, len(self._average)
+        vector = torch.cat(self._weights) - self._average
+        if not self._scaling_shared:
+            vector = torch.cat(
+                [vector, actor.shift.asinh() / _SQUEEZE, actor.scale.log() / _SQUEEZE]
+            )
+        added = yield from self.add_up(to_array(vector).clip(-limit, limit), limit)
+        mean = self.behaviour.tensor(added / len(self.members))
+        if not self._scaling_shared and not self.spoiled:
+            shift, scale = (mean[count:] * _SQUEEZE).chunk(2)
+            actor.shift.copy_(shift.sinh())
+            actor.scale.copy_(scale.exp())
+            self._scaling_shared = True
+        self._average += mean[:count]
+        if self.mixes:
             parts = self._average.split_with_sizes([len(weights) for weights in self._weights])
             for weights, part in zip(self._weights, parts, strict=True):
                 weights.copy_(part)
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"average": to_array(self._average)}
+        return super().state_dict() | {
+            "average": to_array(self._average),
+            "scaling_shared": self._scaling_shared,
+        }
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self._average = self.behaviour.tensor(state["average"])
+        self._scaling_shared = state.get("scaling_shared", False)
 
 
 class FedAvgCoordinator(Coordinator):
