@@ -65,12 +65,14 @@ LAYOUTS = {
     "index and longitude first": lines('{n},"{x}","{y}",{s},{v}', ",Lon,Lat (°),Time,Veículo\n"),
     "id beside vehicle_id": lines("{n},{v},{t:%Y%m%d%H%M%S},{y},{x}", "id," + HEADER),
     "date and time apart": lines("{v},{t:%d.%m.%Y},{t:%H:%M:%S},{y},{x}", "bus,date,time,y,x\n"),
+    "a time in the header": PLAIN.replace("timestamp", "Time (UTC-03:00)"),
     "twelve-hour clock": lines("{v},{t.month}/{t.day}/{t:%y %I:%M:%S %p},{y},{x}"),
     "month names": lines('{v},"{t:%a, %d %B %Y %H:%M:%S} GMT",{y},{x}'),
     "json": json.dumps(RECORDS, indent=2),
     "json of strings": json.dumps({"veiculos": [portuguese(*fix) for fix in FIXES]}),
     "json lines": "\n".join(map(json.dumps, RECORDS)),
     "one feed": json.dumps({"header": {}, "entity": [entity(*fix) for fix in FIXES]}),
+    "bare entities": json.dumps([entity(*fix) for fix in FIXES]),
     "a feed a line": "\n".join(json.dumps(feed(*fix)) for fix in FIXES),
 }
 

@@ -60,12 +60,18 @@ def read_json(path: Path, columns: str | None) -> Table:
         raise TaskError("it holds no fixes")
     decoder = msgspec.json.Decoder(dict[str, Raw])
     keys = list({key: None for x in records[:_SAMPLE_RECORDS] for key in decoder.decode(x)})
+    if _opens_with(b"{", decoder.decode(records[0]).get("vehicle", Raw())):  # Bare entities.
+        records, keys = [Raw(b'{"entity":[%b]}' % b",".join(records))], ["entity"]
     if _FEED_KEYS & set(keys):
         names, chunks = _FEED_COLUMNS, _feed_chunks(records)
     else:
         names = {role: keys[place] for role, place in find_columns(keys, columns).items()}
         chunks = _record_chunks(records, names)
     return Table(pl.concat(chunks).lazy().with_columns(overlong=False), names)
+
+
+def _opens_with(bracket: bytes, value: Raw) -> bool:
+    return bytes(memoryview(value)[:1]) == bracket
 
 
 def _records(data: bytes) -> list[Raw]:
@@ -78,7 +84,7 @@ def _records(data: bytes) -> list[Raw]:
         return msgspec.json.Decoder(Raw).decode_lines(data)
     if isinstance(document, list):
         return document
-    arrays = {key: x for key, x in document.items() if bytes(memoryview(x)[:1]) == b"["}
+    arrays = {key: x for key, x in document.items() if _opens_with(b"[", x)}
     if _FEED_KEYS & document.keys() or not arrays:
         return [Raw(data)]
     if len(arrays) > 1:

@@ -102,4 +102,4 @@ def _is_title(cells: list[str]) -> bool:
 def _is_heading(cells: list[str]) -> bool:
     """Not a title, and not a fix that lacks its position, which would still have a time."""
     timed = any(re.search(r"\d:\d\d|\d{9}", cell) for cell in cells)
-    return not _is_title(cells) and not timed
+    return usual_names_in(cells) > 1 or not (_is_title(cells) or timed)
