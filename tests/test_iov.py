@@ -14,6 +14,7 @@ from ppmarl.envs.iov.network import CLOUD_MS, SATURATION, SERVICE_MS, queue_dela
 from ppmarl.envs.iov.optimum import optimal_split
 from ppmarl.envs.iov.scoring import score_days
 from ppmarl.errors import ConfigError, TaskError
+from ppmarl.runs.planning import make_plan
 
 DATA = ROOT.parent / "shared" / "data"
 UNEVEN = {"stations": [[1, 1], [5, 4], [8, 8]], "radius": [2, 5, 3.5], "zones": 5}
@@ -221,6 +222,7 @@ def test_bad_arguments_are_named(rules, words):
 
 @pytest.mark.parametrize("dp", ["sgd", "reward"])
 def test_a_replayed_trace_gets_no_end_to_end_claim(train, tmp_path, dp):
+    assert make_plan("iov", {"dp": dp}).session.config.end_to_end
     with pytest.raises(ConfigError, match="guarantee nothing"):
         train("iov", dp=dp, env_args={"trace": write_day(tmp_path / "day.csv")})
 

@@ -59,6 +59,8 @@ PLAIN = lines("{v},{t},{y},{x}")
 LAYOUTS = {
     "plain": PLAIN,
     "semicolons": PLAIN.replace(",", ";").replace(".", ","),
+    "carriage returns": PLAIN.replace("\n", "\r"),
+    "ids as floats": PLAIN.replace("\n7,", "\n7.0,"),
     "tabs and spaces": PLAIN.replace(",", " \t "),
     "title and empty rows": "\ufeffFleet export,,,\r\n\r\n"
     + lines("{v},{t},{y},{x}", HEADER.upper(), "\r\n,,,\r\n\r\n"),

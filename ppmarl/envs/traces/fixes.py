@@ -91,7 +91,7 @@ def read_trace(
     fixes = rows.filter(pl.col("fault").is_null()).drop("fault")
     del rows, parts  # They are as large as what remains.
     if fixes.is_empty():
-        raise TaskError(f"no usable fix in {', '.join(names)}; dropped: {dropped}")
+        raise TaskError(f"no usable fix in {', '.join(names)}; dropped: {dropped or 'nothing'}")
     if 0 < fixes["offset"].null_count() < len(fixes):
         raise TaskError(
             f"some times in {', '.join(names)} have a zone and some have none; name the zone of "
@@ -128,7 +128,7 @@ def _read_fixes(table: Table, date_order: str | None, time_zone: str | None) -> 
     )
     typed = texts.with_columns(
         numbers,
-        pl.col("vehicle").cast(pl.Categorical),
+        pl.col("vehicle").str.strip_suffix(".0").cast(pl.Categorical),  # As pandas may write ids.
         placed=_LATITUDE.is_not_null() & _LONGITUDE.is_not_null(),
     )
     rows = join_times(cut_times(typed).collect(engine="streaming"), date_order, time_zone)

@@ -34,12 +34,19 @@ def read_parquet(path: Path, columns: str | None) -> Table:
 
 
 def read_csv(path: Path, columns: str | None) -> Table:
-    separator, header, skipped = _layout(path, columns)
+    with path.open("rb") as file:
+        sample = file.read(_SAMPLE_BYTES).decode("utf-8-sig", "replace")
+    if "\0" in sample:
+        raise TaskError("it is not UTF-8 text; save it as CSV in UTF-8, Parquet or JSON")
+    line_end = "\n" if "\n" in sample else "\r"
+    lines = [re.sub("[\r\n]", "", line) for line in sample.split(line_end)[:_SAMPLE_LINES]]
+    separator, header, skipped = _layout(lines, columns)
     found = find_columns(header, columns)
     rows = pl.scan_csv(
         path,
         has_header=False,
         separator=separator,
+        eol_char=line_end,
         skip_lines=skipped,
         schema=dict.fromkeys([*map(str, range(len(header))), _SPILLED], pl.String),
         truncate_ragged_lines=True,
@@ -56,15 +63,8 @@ def read_csv(path: Path, columns: str | None) -> Table:
     return Table(rows.select(**texts, overlong=overlong), names)
 
 
-def _layout(path: Path, columns: str | None) -> tuple[str, list[str], int]:
+def _layout(lines: list[str], columns: str | None) -> tuple[str, list[str], int]:
     """The separator, the header, and the number of lines before the first row."""
-    with path.open("rb") as file:
-        sample = file.read(_SAMPLE_BYTES).decode("utf-8-sig", "replace")
-    if "\0" in sample:
-        raise TaskError("it is not UTF-8 text; save it as CSV in UTF-8, Parquet or JSON")
-    lines = [line.rstrip("\r") for line in sample.split("\n")[:_SAMPLE_LINES]]
-    if any("\r" in line for line in lines):
-        raise TaskError("its lines end in a carriage return alone; save it with LF or CRLF")
     splits = {
         mark: [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in lines]
         for mark in _SEPARATORS
@@ -74,7 +74,7 @@ def _layout(path: Path, columns: str | None) -> tuple[str, list[str], int]:
     if not wide:
         raise TaskError(
             "found no table of vehicle, time, latitude and longitude, with commas, semicolons, "
-            f"tabs or bars between them; it begins {sample[:80]!r}"
+            f"tabs or bars between them; it begins {lines[0][:80]!r}"
         )
     # A row of data has two coordinates. Above the first may be titles, the header and units.
     data = [n for n, cells in wide.items() if sum(bool(_NUMBER.fullmatch(x)) for x in cells) >= 2]
