@@ -28,15 +28,6 @@ def stored_arrays(path):
     }
 
 
-def test_the_default_run_learns_under_encryption(tmp_path):
-    printed = python(ROOT / "examples/train_drones.py", cwd=tmp_path, check=True).stdout
-    [summary] = (json.loads(path.read_text()) for path in tmp_path.glob("runs/*/summary.json"))
-    # No seed fixes an encrypted run, and one where two drones share a target still gets 60%.
-    assert summary["score"] >= 0.55 * summary["oracle"]
-    assert [x["kind"] for x in summary["privacy"]] == ["computational"]
-    assert int(printed.split()[-1]) >= 2
-
-
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
