@@ -115,7 +115,9 @@ def test_two_never_go_on_alone(tmp_path):
 
 
 def test_a_liar_is_put_out_of_a_federation(tmp_path):
-    settings = TINY | FOUR | {"updates": 4, "attacks": {"drone_1": "garbage"}}
+    settings = (
+        TINY | FOUR | {"updates": 4, "network": "pairwise", "attacks": {"drone_1": "garbage"}}
+    )
     with rehearsal("drone", tmp_path, settings, BRISK) as parties:
         start_all(parties)
         summary = parties.finish()

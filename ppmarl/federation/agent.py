@@ -109,7 +109,8 @@ class _Agent:
             raise FederationError("refused the session: it gives this agent other spaces")
         if spec.logged_steps != (own.spec.logged_steps if own else 0):
             raise FederationError("refused the session: it has another number of logged steps")
-        task = Task(spec, own.arguments, own.batch, own.logs) if own else Task(spec, {})
+        rules = msgspec.to_builtins(start.drone_rules) or {}
+        task = Task(spec, own.arguments, own.batch, own.logs) if own else Task(spec, rules)
         plan = make_plan(task, local_settings(start, self.given), resumed=self.site.manifest())
         enforce(plan.session, self.index, self.given)
         if self.index in start.absent or plan.session.too_few(start.absent):

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct, msgpack
 
 from ppmarl.envs.batch import TaskSpec
+from ppmarl.envs.drone.core import DroneRules
 from ppmarl.errors import PeerError
 
 Mark = tuple[int, int]
@@ -45,6 +46,8 @@ class Start(Control, frozen=True):
     last_update: int
     task: TaskSpec
     settings: dict[str, Any]
+    drone_rules: DroneRules | None = None
+    """The pairwise networks read them."""
 
 
 class Sealed(Control, frozen=True):

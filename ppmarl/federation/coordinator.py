@@ -76,7 +76,7 @@ class _Host:
         check_algorithm(plan.session.config)
         if (agents := len(plan.task.spec.agents)) != len(self._everyone):
             raise ConfigError(f"the task has {agents} agents, and the roster {len(self._everyone)}")
-        self._plan = dataclasses.replace(plan, task=Task(plan.task.spec, plan.task.arguments))
+        self._plan = dataclasses.replace(plan, task=dataclasses.replace(plan.task, batch=None))
         return self._plan
 
     def _joined_task(self) -> Task:
@@ -189,6 +189,7 @@ class _Host:
             record.run or secrets.token_hex(16), record.epoch + 1, saved.mark if saved else None,
             absent, last_update, session.task,
             {key: value for key, value in settings.items() if key not in LOCAL_KEYS},
+            plan.task.drone_rules,
         )  # fmt: skip
 
     def epoch(self) -> None:
