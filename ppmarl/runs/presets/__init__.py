@@ -17,7 +17,7 @@ _MEMORY_BYTES = 1 << 30
 def resolve(task: Task, given: Mapping[str, Any]) -> Config:
     base = Config()
     algo, dp = given.get("algo", base.algo), str(given.get("dp"))
-    defaults = _for_task(task, dp, algo)
+    defaults = _for_task(task, dp, given)
     if algo != "ppmarl":
         defaults["dp"] = "none"
     if algo not in ENCRYPTED_ALGORITHMS:
@@ -41,10 +41,10 @@ def resolve(task: Task, given: Mapping[str, Any]) -> Config:
     return make_config({**defaults, **given, "env_args": task.arguments})
 
 
-def _for_task(task: Task, dp: str, algo: str) -> Settings:
+def _for_task(task: Task, dp: str, given: Mapping[str, Any]) -> Settings:
     mode = BY_MODE.get(dp, {})
     if rules := task.drone_rules:
-        return drone_defaults(rules, dp, algo)
+        return drone_defaults(rules, dp, given)
     if task.city:
         return iov_defaults(task.city, dp)
     if task.logs:
@@ -63,4 +63,4 @@ def shared_with_baselines(given: Mapping[str, Any]) -> Settings:
     """On the drone task, the settings that put PP-MARL on the baselines' schedule."""
     schedule = {key: given[key] for key in (*QUICK, "rows") if key in given}
     config = resolve(open_task(DRONE, given.get("env_args", {})), schedule | {"algo": "ddpg"})
-    return {key: getattr(config, key) for key in QUICK}
+    return {key: getattr(config, key) for key in (*QUICK, "rows")}

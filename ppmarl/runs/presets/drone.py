@@ -1,5 +1,8 @@
 """Defaults of the drone task."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ppmarl.envs.drone.core import STEPS, DroneRules
 from ppmarl.runs.presets.modes import BY_MODE, Settings
 
@@ -32,6 +35,7 @@ QUICK: Settings = {
     "local_epochs": 2,
     "actor_every": 2,
     "error_gain": 1.8,
+    "network": "mlp",
     "hidden": (40, 40),
     "discount": 0.7,
     "actor_lr": 0.018,
@@ -41,16 +45,32 @@ QUICK: Settings = {
     "action_penalty": 0.003,
 }
 """PP-MARL's own schedule. It is too hasty for the baselines, and for the end-to-end DP modes."""
+# An MLP would have to learn each target's place in the observation apart from the others'.
+_CROWD_FROM = 10
+_CROWD: Settings = QUICK | {
+    "network": "pairwise", "hidden": (32, 32), "exploration": 0.25, "exploration_updates": 20,
+    "copies": 128, "steps_per_update": 2, "memory_rows": 8192,
+    "rows": 1024, "local_steps": 4, "local_epochs": 1,
+    "discount": 0.6, "actor_lr": 6e-3, "critic_lr": 6e-3, "action_penalty": 1e-5,
+}  # fmt: skip
 _DRONE_BY_MODE = {
     "sgd": {"steps_per_update": 2, "exploration": 0.3, "discount": 0.6},
     "reward": {"steps_per_update": 4, "exploration": 0.3, "discount": 0.6},
 }
 
 
-def drone_defaults(rules: DroneRules, dp: str, algo: str) -> Settings:
-    quick = QUICK if algo == "ppmarl" and dp not in BY_MODE else {}
+def drone_defaults(rules: DroneRules, dp: str, given: Mapping[str, Any]) -> Settings:
+    quick: Settings = {}
+    if given.get("algo", "ppmarl") == "ppmarl" and dp not in BY_MODE:
+        quick = _CROWD if _suits_pairwise(rules, given) else QUICK
     sized = {
         "reward_range": (-rules.collision_penalty, 1.0),
         "copies": rules.copies_within_memory(quick.get("copies", 1024)),
     }
     return _DRONE | quick | sized | BY_MODE.get(dp, {}) | _DRONE_BY_MODE.get(dp, {})
+
+
+def _suits_pairwise(rules: DroneRules, given: Mapping[str, Any]) -> bool:
+    own_networks = given.get("actor_module") or given.get("critic_module")
+    possible = not (rules.discrete or rules.observation_range is not None or own_networks)
+    return possible and rules.drones >= _CROWD_FROM and given.get("network") != "mlp"
