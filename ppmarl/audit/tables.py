@@ -89,6 +89,7 @@ def _main(document: Row) -> Section:
         "MADDPG-HE1 is not trained. Its costs and attacks come from two updates of an untrained "
         "model, without releases; its gains are plaintext MADDPG's.",
         *(["FedQ flies with 17 discrete moves; the others steer freely."] * drone),
+        *(["Gains are the mean delay in ms, so lower is better."] * (document["task"] == "iov")),
         *(
             f"{x['approach']} was not run: {x['not_run']}"
             for x in document["rows"]

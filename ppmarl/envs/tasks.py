@@ -12,7 +12,7 @@ import msgspec
 from ppmarl.envs import drone, iov
 from ppmarl.envs.adapter import ParallelBatch, describe_agents, make_parallel
 from ppmarl.envs.batch import Batch, TaskSpec
-from ppmarl.envs.logs import Log, read_logs
+from ppmarl.envs.logs import Log, episode_starts, read_logs
 from ppmarl.errors import TaskError
 
 EnvSource = str | Callable[..., Any]
@@ -33,6 +33,7 @@ class Task:
     batch: Callable[[int, int], Batch] | None = None
     """(copies, seed) -> a simulator. Logs have none."""
     logs: list[Log] | None = None
+    logged_episodes: int = 0
     drone_rules: drone.DroneRules | None = None
     city: iov.City | None = None
 
@@ -49,7 +50,9 @@ def open_task(source: EnvSource, arguments: Mapping[str, Any]) -> Task:
         logs = read_logs(Path(str(arguments["folder"])))
         columns = list(logs.values())
         spec = TaskSpec(LOGS, tuple(logs), len(columns[0].step_id))
-        return Task(spec, dict(arguments), logs=columns)
+        return Task(
+            spec, dict(arguments), logs=columns, logged_episodes=len(episode_starts(columns))
+        )
     maker = _resolve(source) if isinstance(source, str) else source
     if not callable(maker):
         raise TaskError(f"pass a function that makes the environment, not a {type(maker).__name__}")

@@ -97,7 +97,7 @@ class _Agent:
     def _hello(self, marks: list[tuple[int, int]]) -> Hello:
         site, task, manifest = self.site, self.own_task, self.site.manifest()
         uses = site.folder.open_ledger(site.record.party, manifest).uses if manifest else {}
-        episodes = len(episode_starts(task.logs)) if task and task.logs else 0
+        episodes = task.logged_episodes if task else 0
         run = site.record.run if site.record.saved else ""
         return Hello(run, marks, task.spec if task else None, episodes, uses.get("sgd", 0))
 
@@ -110,7 +110,7 @@ class _Agent:
         if spec.logged_steps != (own.spec.logged_steps if own else 0):
             raise FederationError("refused the session: it has another number of logged steps")
         rules = msgspec.to_builtins(start.drone_rules) or {}
-        task = Task(spec, own.arguments, own.batch, own.logs) if own else Task(spec, rules)
+        task = dataclasses.replace(own, spec=spec) if own else Task(spec, rules)
         plan = make_plan(task, local_settings(start, self.given), resumed=self.site.manifest())
         enforce(plan.session, self.index, self.given)
         if self.index in start.absent or plan.session.too_few(start.absent):

@@ -87,18 +87,7 @@ class _Host:
         joined = TaskSpec(str(self._env), tuple(spec.agents[0] for spec in specs), steps.pop())
         if len(set(joined.names)) < len(specs):
             raise FederationError(f"two agents go by one name, among {joined.names}")
-        import numpy as np
-
-        from ppmarl.envs.logs import Log
-
-        n = np.arange(joined.logged_steps)
-        return Task(
-            joined,
-            {},
-            logs=[Log(n, n, n, n, n, n >= 0, n < 0, n < hellos[0].logged_episodes - 1)]
-            if len(n)
-            else None,
-        )
+        return Task(joined, {}, logged_episodes=hellos[0].logged_episodes)
 
     def _quarantined(self) -> set[int]:
         names = self._plan.task.spec.names if self._plan else []

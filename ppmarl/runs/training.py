@@ -40,7 +40,7 @@ def train(
     progress: Callable[[Progress], None] | None = None,
     **settings: Any,
 ) -> Run:
-    """Train on `env`: "drone", "logs", "module:factory", or a function that makes an environment.
+    """Train on `env`: a built-in task, "logs", "module:factory", or a function that makes one.
 
     `settings` are the keys of docs/settings.md, and override those in the TOML file `config`.
     Ctrl-C saves a checkpoint and then raises `KeyboardInterrupt`.

@@ -15,6 +15,5 @@ if __name__ == "__main__":
             for own in results.values()
         )
         size = np.mean([run["bytes_per_update"] for run in runs]) / 1000
-        seconds = max(run["cpu_seconds"] for run in runs)
-        rows.append([f"`{critic}`", *gaps, f"{size:,.0f}", f"{seconds:.0f}"])
-    print_table(["Critic", *cities, "KB an update", "Most CPU seconds"], rows)
+        rows.append([f"`{critic}`", *gaps, f"{size:,.0f}"])
+    print_table(["Critic", *cities, "KB an update"], rows)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from ppmarl.config import ENCRYPTED_ALGORITHMS, Config, make_config
-from ppmarl.envs.logs import episode_starts
 from ppmarl.envs.tasks import DRONE, Task, open_task
 from ppmarl.learning.memory import row_bytes
 from ppmarl.runs.presets.drone import QUICK, drone_defaults
@@ -23,7 +22,7 @@ def resolve(task: Task, given: Mapping[str, Any]) -> Config:
     if algo not in ENCRYPTED_ALGORITHMS:
         defaults["scheme"] = "none"
     fitting_rows = _MEMORY_BYTES // sum(map(row_bytes, task.spec.agents))
-    if not task.logs:
+    if not task.logged_episodes:
         defaults["memory_rows"] = min(defaults.get("memory_rows", base.memory_rows), fitting_rows)
 
     def chosen(key: str) -> int:
@@ -32,7 +31,7 @@ def resolve(task: Task, given: Mapping[str, Any]) -> Config:
             value if isinstance(value, int) and value > 0 else defaults.get(key, getattr(base, key))
         )
 
-    if task.logs or "memory_rows" in given:
+    if task.logged_episodes or "memory_rows" in given:
         defaults["rows"] = min(chosen("rows"), chosen("memory_rows"))
     else:
         defaults["memory_rows"] = max(chosen("rows"), chosen("memory_rows"))
@@ -47,8 +46,7 @@ def _for_task(task: Task, dp: str, given: Mapping[str, Any]) -> Settings:
         return drone_defaults(rules, dp, given)
     if task.city:
         return iov_defaults(task.city, dp)
-    if task.logs:
-        episodes = len(episode_starts(task.logs))
+    if episodes := task.logged_episodes:
         return mode | {
             "memory_rows": task.spec.logged_steps,
             "memory_episodes": episodes,
