@@ -15,10 +15,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 import ppmarl
 from ppmarl.federation import links
 from ppmarl.federation import provision as making
+from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError
 from ppmarl.federation.rehearsal import rehearsal
 from ppmarl.federation.roster import read_identity, read_key
-from ppmarl.federation.site import Timing
 from ppmarl.runs.folder import RunFolder
 
 # Each worker of pytest-xdist that ran one of these would pay for a fork server of its own.

@@ -17,6 +17,7 @@ from ppmarl.cli.output import (
     print_table,
 )
 from ppmarl.errors import ConfigError
+from ppmarl.federation.defaults import COORDINATOR_ADDRESS, WORLD_ADDRESS, Timing
 
 app = typer.Typer()
 IdentityFolder = Annotated[
@@ -29,7 +30,6 @@ Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where agents reach it.
 Public = Annotated[bool, Option("--public", help="Allow listening beyond loopback.")]
 Deadline = Annotated[float, Option(help="Seconds before a peer counts as lost.")]
 Patience = Annotated[float, Option(help="Seconds without progress before giving up.")]
-_DEADLINE, _PATIENCE = 30.0, 900.0
 
 
 @app.command()
@@ -69,19 +69,19 @@ def provision(
 
 
 def _take_part(
-    role: Callable[..., dict[str, Any]], timing: tuple[float, float], as_json: bool, **given: Any
+    role: Callable[..., dict[str, Any]], timing: Timing, as_json: bool, **given: Any
 ) -> None:
-    from ppmarl.federation.site import Timing
-
     logging.basicConfig(format="%(message)s")
     logging.getLogger("ppmarl").setLevel(logging.INFO)
     with only_results_on_stdout():
-        summary = role(timing=Timing(*timing), progress=print_progress, **given)
+        summary = role(timing=timing, progress=print_progress, **given)
     if as_json:
         print_json(summary)
     else:
         shown = ("score", "oracle", "updates", "epochs", "absent", "quarantined", "out")
-        print_table(None, [(key, summary[key]) for key in shown if summary.get(key)])
+        print_table(
+            None, [(key, summary[key]) for key in shown if summary.get(key) not in (None, [], {})]
+        )
 
 
 @app.command()
@@ -94,17 +94,17 @@ def coordinator(
     identity: IdentityFolder,
     out: OwnFolder,
     settings: Settings,
-    listen: Listen = "127.0.0.1:7410",
+    listen: Listen = COORDINATOR_ADDRESS,
     public: Public = False,
-    deadline: Deadline = _DEADLINE,
-    patience: Patience = _PATIENCE,
+    deadline: Deadline = Timing.deadline,
+    patience: Patience = Timing.patience,
     as_json: JsonFlag = False,
 ) -> None:
     """Propose a session to the agents, and serve its rounds without a secret key."""
     from ppmarl.federation.coordinator import run_coordinator
 
     place = {"identity": identity, "out": out, "listen": listen, "public": public}
-    _take_part(run_coordinator, (deadline, patience), as_json, env=env, **place, **settings)
+    _take_part(run_coordinator, Timing(deadline, patience), as_json, env=env, **place, **settings)
 
 
 @app.command()
@@ -114,17 +114,17 @@ def world(
     identity: IdentityFolder,
     out: OwnFolder,
     settings: Settings,
-    listen: Listen = "127.0.0.1:7411",
+    listen: Listen = WORLD_ADDRESS,
     public: Public = False,
-    deadline: Deadline = _DEADLINE,
-    patience: Patience = _PATIENCE,
+    deadline: Deadline = Timing.deadline,
+    patience: Patience = Timing.patience,
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate a task for a federation's agents, and score them at the end."""
     from ppmarl.federation.world import run_world
 
     place = {"identity": identity, "out": out, "listen": listen, "public": public}
-    _take_part(run_world, (deadline, patience), as_json, env=env, **place, **settings)
+    _take_part(run_world, Timing(deadline, patience), as_json, env=env, **place, **settings)
 
 
 @app.command()
@@ -133,20 +133,20 @@ def agent(
     identity: IdentityFolder,
     out: OwnFolder,
     settings: Settings,
-    coordinator: Annotated[str, Option(metavar="HOST:PORT")] = "127.0.0.1:7410",
+    coordinator: Annotated[str, Option(metavar="HOST:PORT")] = COORDINATOR_ADDRESS,
     world: Annotated[str | None, Option(metavar="HOST:PORT")] = None,
     env: Annotated[
         str | None, Option(help="In place of a world: logs, or its own module:factory.")
     ] = None,
-    deadline: Deadline = _DEADLINE,
-    patience: Patience = _PATIENCE,
+    deadline: Deadline = Timing.deadline,
+    patience: Patience = Timing.patience,
     as_json: JsonFlag = False,
 ) -> None:
     """Train one agent. It refuses a session that is weaker than the settings given here."""
     from ppmarl.federation.agent import run_agent
 
     place = {"identity": identity, "out": out, "coordinator": coordinator, "world": world}
-    _take_part(run_agent, (deadline, patience), as_json, env=env, **place, **settings)
+    _take_part(run_agent, Timing(deadline, patience), as_json, env=env, **place, **settings)
 
 
 @app.command()

@@ -11,15 +11,17 @@ from ppmarl.envs.logs import episode_starts
 from ppmarl.envs.tasks import EnvSource, Task, open_task
 from ppmarl.errors import ConfigError, PeerError, PpmarlError, TaskError
 from ppmarl.federation.control import Control, Done, Finished, Hello, Leaving, Start, Welcome
+from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError, Setback
-from ppmarl.federation.links import Change, Dialler, Link, is_loopback
+from ppmarl.federation.links import Change, Dialler, Link, is_loopback, log
 from ppmarl.federation.post import Post, content_of, out_of_turn
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
 from ppmarl.federation.sealing import Sealer
-from ppmarl.federation.site import Report, Site, Timing
+from ppmarl.federation.site import Report, Site
 from ppmarl.federation.terms import enforce, local_settings, own_terms
 from ppmarl.parties.party import COORDINATOR, WORLD
+from ppmarl.parties.session import agent_index
 from ppmarl.runs.planning import Plan, given_settings, make_plan
 
 Expected = TypeVar("Expected", bound=Control)
@@ -51,6 +53,7 @@ def run_agent(
         raise TaskError(f"an agent's own task must hold it alone, not {', '.join(task.spec.names)}")
     site = Site(board.identity.name, Path(out), timing, progress)
     with site.claimed():
+        log.info("%s waits for the other parties", board.identity.name)
         return site.persevere(_Agent(site, board, addresses, task, given).epoch)
 
 
@@ -64,7 +67,7 @@ class _Agent:
 
     @property
     def index(self) -> int:
-        return int(self.board.identity.name.partition("_")[2])
+        return agent_index(self.board.identity.name)
 
     def epoch(self) -> None:
         with ExitStack() as stack:

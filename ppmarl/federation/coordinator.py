@@ -13,20 +13,20 @@ from ppmarl.envs.batch import TaskSpec
 from ppmarl.envs.tasks import LOGS, EnvSource, Task
 from ppmarl.errors import ConfigError, PeerError
 from ppmarl.federation.control import Finished, Hello, Start
+from ppmarl.federation.defaults import COORDINATOR_ADDRESS, Timing
 from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import Change, Event, Link, Listener, log
 from ppmarl.federation.post import Post, content_of, out_of_turn
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
-from ppmarl.federation.site import Report, Site, Timing
+from ppmarl.federation.site import Report, Site
 from ppmarl.federation.terms import LOCAL_KEYS, check_algorithm, own_terms
 from ppmarl.parties.coordinator import Coordinator
 from ppmarl.parties.party import COORDINATOR
-from ppmarl.parties.session import agent_address
+from ppmarl.parties.session import agent_address, agent_index
 from ppmarl.runs.planning import Plan, given_settings, make_plan
 
 OWN = "own"
-LISTEN = "127.0.0.1:7410"
 _CHECKPOINT_EVERY = 25
 _GLANCE_SECONDS = 0.2
 
@@ -36,7 +36,7 @@ def run_coordinator(
     env: EnvSource,
     *,
     out: str | Path,
-    listen: str = LISTEN,
+    listen: str = COORDINATOR_ADDRESS,
     public: bool = False,
     config: str | Path | None = None,
     timing: Timing = Timing(),
@@ -54,10 +54,6 @@ def run_coordinator(
         host = _Host(site, board, env, given)
         with board.listening():
             return site.persevere(host.epoch)
-
-
-def _index(name: str) -> int:
-    return int(name.partition("_")[2])
 
 
 class _Host:
@@ -80,7 +76,7 @@ class _Host:
         return self._plan
 
     def _joined_task(self) -> Task:
-        hellos = {_index(link.peer): hello for link, hello in self._waiting.items()}
+        hellos = {agent_index(link.peer): hello for link, hello in self._waiting.items()}
         specs = [cast(TaskSpec, hellos[agent].own_task) for agent in sorted(hellos)]
         if len(steps := {spec.logged_steps for spec in specs}) > 1:
             raise FederationError(f"the logs are misaligned: they have {sorted(steps)} steps")
@@ -118,9 +114,10 @@ class _Host:
                 return
             if not isinstance(hello := content_of(event), Hello):
                 raise out_of_turn(link.peer, hello)
-            if objection := self._objection(_index(link.peer), hello):
+            if objection := self._objection(agent_index(link.peer), hello):
                 raise PeerError(link.peer, objection)
             self._waiting[link] = hello
+            log.info("%s is here, of %d agents", link.peer, len(self._everyone))
         except (Setback, PeerError) as fault:
             self._waiting.pop(link, None)
             if isinstance(fault, PeerError):
@@ -135,7 +132,7 @@ class _Host:
         """Wait for everyone or, past the deadline, for enough. Gives those who are absent."""
         site, began = self.site, time.monotonic()
         while True:
-            absent = self._everyone - {_index(link.peer) for link in self._waiting}
+            absent = self._everyone - {agent_index(link.peer) for link in self._waiting}
             missing = ", ".join(map(agent_address, sorted(absent - self._quarantined())))
             overdue = site.record.under_way and time.monotonic() - began > site.timing.deadline
             if not missing or (overdue and self._enough_without(absent)):
@@ -158,7 +155,7 @@ class _Host:
         record = self.site.record
         for saved in reversed(record.saved):
             holders = [
-                x for link, x in self._waiting.items() if _index(link.peer) not in saved.absent
+                x for link, x in self._waiting.items() if agent_index(link.peer) not in saved.absent
             ]
             if all(saved.mark in hello.marks for hello in holders):
                 return saved

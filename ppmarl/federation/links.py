@@ -175,6 +175,7 @@ class Listener(Switchboard):
         except RuntimeError:
             raise FederationError(f"cannot listen on {self._address}; is it in use?") from None
         server.start()
+        log.info("listening on %s", self._address)
         refusal = None
         try:
             yield

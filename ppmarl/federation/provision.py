@@ -14,11 +14,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from ppmarl.federation.faults import FederationError
 from ppmarl.federation.roster import (
-    COORDINATOR,
     KEY,
     MOST_AGENTS,
     ROSTER,
-    WORLD,
     Roster,
     check_name,
     name_in,
@@ -26,6 +24,7 @@ from ppmarl.federation.roster import (
     read_roster,
     read_small,
 )
+from ppmarl.parties.party import COORDINATOR, WORLD
 from ppmarl.storage import write_atomically
 
 AUTHORITY = "authority"

@@ -18,9 +18,10 @@ from ppmarl.envs.tasks import LOGS
 from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
 from ppmarl.federation.agent import run_agent
 from ppmarl.federation.coordinator import run_coordinator
+from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError
 from ppmarl.federation.provision import provision
-from ppmarl.federation.site import Report, Timing
+from ppmarl.federation.site import Report
 from ppmarl.federation.terms import check_algorithm
 from ppmarl.federation.world import run_world
 from ppmarl.parties.party import COORDINATOR, WORLD

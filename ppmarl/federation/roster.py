@@ -15,10 +15,10 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from msgspec import Struct
 
 from ppmarl.federation.faults import FederationError
+from ppmarl.parties.party import COORDINATOR, WORLD
 
 FORMAT = 1
 ROSTER, KEY = "roster.json", "key.pem"
-COORDINATOR, WORLD = "coordinator", "world"
 MOST_AGENTS = 1024
 _LARGEST_FILE = 1 << 22
 _NAME = re.compile(rf"{COORDINATOR}|{WORLD}|agent_(0|[1-9][0-9]{{0,3}})")

@@ -9,14 +9,14 @@ import logging
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from ppmarl.errors import ConfigError, PeerError, RunFolderError
+from ppmarl.errors import PeerError, RunFolderError
 from ppmarl.federation.control import Start
+from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import log
 from ppmarl.federation.post import Post
@@ -32,25 +32,6 @@ ROUNDS_IN_AN_EPOCH = 1 << 32
 MOST_EPOCHS = 1 << 31
 _CHECKPOINTS_KEPT = 3  # No party can be more than two ahead of another.
 _PAUSE_SECONDS = 0.2
-
-
-@dataclass(frozen=True)
-class Timing:
-    deadline: float = 30.0
-    """Seconds before a peer that answers no ping is lost, and before the rest go on without it."""
-    patience: float = 900.0
-    """Seconds without progress before giving up. A live peer may be silent for a third of it."""
-
-    def __post_init__(self) -> None:
-        if not 0.5 <= self.deadline <= self.patience / 3 <= 1e6:
-            raise ConfigError(
-                "need a deadline of at least 0.5 s, and a patience of three deadlines or more "
-                f"(a month at most); got {self.deadline:g} and {self.patience:g}"
-            )
-
-    @property
-    def silence(self) -> float:
-        return self.patience / 3
 
 
 class Site:

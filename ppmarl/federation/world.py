@@ -12,11 +12,12 @@ from ppmarl.drivers.local import LocalDriver
 from ppmarl.envs.tasks import EnvSource, Task, open_task
 from ppmarl.errors import PeerError, TaskError
 from ppmarl.federation.control import Finished, Start, Welcome
+from ppmarl.federation.defaults import WORLD_ADDRESS, Timing
 from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import Change, Event, Link, Listener
 from ppmarl.federation.post import Post, content_of, out_of_turn
 from ppmarl.federation.roster import read_identity
-from ppmarl.federation.site import Report, Site, Timing
+from ppmarl.federation.site import Report, Site
 from ppmarl.federation.terms import local_settings, own_terms
 from ppmarl.learning.actor import Actor
 from ppmarl.parties.party import WORLD, Script
@@ -26,15 +27,13 @@ from ppmarl.runs.evaluation import score_policy
 from ppmarl.runs.planning import given_settings, make_plan
 from ppmarl.runs.policy import Policy
 
-LISTEN = "127.0.0.1:7411"
-
 
 def run_world(
     identity: str | Path,
     env: EnvSource,
     *,
     out: str | Path,
-    listen: str = LISTEN,
+    listen: str = WORLD_ADDRESS,
     public: bool = False,
     config: str | Path | None = None,
     timing: Timing = Timing(),

@@ -28,6 +28,10 @@ _NOISE_TAIL = 8
 _RESCALE_EVERY = 25
 
 
+def agent_index(address: str) -> int:
+    return int(address.removeprefix("agent_"))
+
+
 def agent_address(index: int) -> str:
     """Agents' own names can be anything, so parties and folders go by position."""
     return f"agent_{index}"

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from ppmarl.federation.defaults import Timing
 from ppmarl.federation.rehearsal import rehearsal
-from ppmarl.federation.site import Timing
 from ppmarl.parties.messages import Addend, Upload
 from ppmarl.parties.party import Party
 
