@@ -14,6 +14,10 @@ BENCHMARKS = {
     "drone": "ppmarl.bench.training:drone_steps",
     "collection": "ppmarl.bench.training:mpe_collection",
     "dp-sgd": "ppmarl.bench.training:dp_sgd_step",
+    "overhead": "ppmarl.bench.training:privacy_overhead",
+    "start-up": "ppmarl.bench.features:start_up",
+    "features": "ppmarl.bench.features:every_feature",
+    "audit": "ppmarl.bench.features:the_audit",
 }
 
 

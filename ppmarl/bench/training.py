@@ -2,6 +2,7 @@
 
 import functools
 import pkgutil
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from ppmarl.errors import TaskError
 from ppmarl.learning.networks import mlp
 from ppmarl.learning.trainable import Trainable
 from ppmarl.runs.planning import make_plan
+from ppmarl.runs.training import train
 
 _SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
@@ -63,6 +65,23 @@ def mpe_collection() -> Iterator[Figure]:
     yield Figure(
         "simple_spread, collecting", 100 * times["bare"] / times["collecting"], "% of bare"
     )
+
+
+def privacy_overhead() -> Iterator[Figure]:
+    """Whole default runs, with and without encryption and noise."""
+
+    def run(**settings: Any) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            train("drone", out=folder, **settings)
+
+    for critic in ("sum", "quadratic"):
+        run(critic=critic, updates=10)  # Loads the libraries.
+        private = functools.partial(run, critic=critic)
+        plain = functools.partial(private, scheme="none", dp="none")
+        times = median_ms({"private": private, "plain": plain}, 3)
+        for name, ms in times.items():
+            yield Figure(f"{critic}, {name}", ms / 1e3, "s")
+        yield Figure(f"{critic}, private", times["private"] / times["plain"], "times plain")
 
 
 def dp_sgd_step() -> Iterator[Figure]:

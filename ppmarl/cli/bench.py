@@ -6,7 +6,10 @@ from typer import Argument
 
 from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
 
-_NAMES = "exchange, critics, agents, paillier, drone, collection or dp-sgd; by default, all."
+_NAMES = (
+    "exchange, critics, agents, paillier, drone, collection, dp-sgd, overhead, start-up, "
+    "features or audit; by default, all."
+)
 
 
 def bench(

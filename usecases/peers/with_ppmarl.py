@@ -1,0 +1,25 @@
+"""ppmarl's encrypted training. Making the keys is on the clock."""
+
+import itertools
+
+import torch
+
+from ppmarl.runs.planning import make_plan
+
+
+def train(referee, settings, seed):
+    race = referee.race
+    plan = make_plan(race.env, {"env_args": race.env_args, "seed": seed, **settings})
+    driver = plan.trial_driver(seed)
+
+    @torch.no_grad()
+    def act(observations):
+        pairs = zip(driver.agents, observations, strict=True)
+        return [agent.behaviour.actor(torch.from_numpy(seen)).numpy() for agent, seen in pairs]
+
+    driver.set_up()
+    driver.collect(plan.session.warm_up_steps)
+    for update in itertools.count(1):
+        driver.collect(plan.session.config.steps_per_update)
+        driver.exchange(update)
+        referee.check(act)
