@@ -21,7 +21,7 @@ from ppmarl.learning.networks import Architecture, mlp
 _NEIGHBOURS, _RIVALS = 5, 2
 # In kilometres, as observations are.
 _FAR, _TYPICAL, _CLOSE = 1.0, 0.3, 0.08
-_TOP_SPEED = 0.999
+_TOP_SPEED, _SHARPNESS = 0.999, 2
 _DISTANCES = 2 * (1 + _RIVALS)
 _FEATURES = 2 * _DISTANCES
 
@@ -74,7 +74,9 @@ class PairwiseActor(nn.Module):
         offsets = described[..., :2]
         attention, speed = self.layers(described[..., 2:]).unbind(dim=-1)
         reach = _lengths(*offsets.unbind(dim=-1)).clamp_min(_CLOSE)
-        shares = attention.T.softmax(dim=0).T * speed.tanh() * (_TOP_SPEED / reach)
+        # A tanh and a bare softmax go flat, and a drone that starts out wrong then stays wrong.
+        shares = (_SHARPNESS * attention.asinh()).T.softmax(dim=0).T
+        shares = shares * speed.sin() * (_TOP_SPEED / reach)
         # The head's tanh would bend the heading, so it is undone beforehand.
         velocity: Tensor = (shares[..., None] * offsets).sum(dim=1)
         return velocity.atanh()

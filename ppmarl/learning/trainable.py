@@ -40,6 +40,7 @@ class Trainable:
         self._buffers = list(zip(self.target.buffers(), self.module.buffers(), strict=True))
         self._moments = [torch.zeros_like(self.weights) for _ in range(2)]
         self._steps = torch.zeros((), device=device)
+        self._one = torch.ones_like(self._steps)  # Adding a Python number takes thrice as long.
         self._by_autograd = AutogradPasses(self)
         self.by_hand = DensePasses(self.module) if is_dense(self.module) else None
 
@@ -67,7 +68,7 @@ class Trainable:
         # Adam's own kernel: its wrappers take several times as long, and import the compiler.
         first, second = self._moments
         torch._fused_adam_(
-            [self.weights], [gradient], [first], [second], [], [self._steps.add_(1)],
+            [self.weights], [gradient], [first], [second], [], [self._steps.add_(self._one)],
             lr=learning_rate, beta1=self._betas[0], beta2=self._betas[1],
             weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
         )  # fmt: skip
