@@ -1,4 +1,4 @@
-"""Timings. Each comparison is made in one run, on one thread, in CPU time."""
+"""Timings. Each comparison is made in one run, on one thread."""
 
 import pkgutil
 from collections.abc import Iterator, Sequence

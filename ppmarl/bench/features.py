@@ -1,10 +1,10 @@
 """Every feature from end to end, through Python and the CLI, at its usual size and ten times it.
 
 The runs are a few updates long, so that set-up and start-up show beside the cost of an update.
+Seconds are on the wall clock, as a federation's parties are processes of their own.
 """
 
 import json
-import os
 import pkgutil
 import subprocess
 import sys
@@ -58,6 +58,9 @@ FEATURES = {
     "task iov": Feature(env="iov"),
     "task gridworld": Feature(env="gridworld"),
     "task simple_spread": Feature(env="mpe2.simple_spread_v4:parallel_env", size=("rows", 512)),
+    "driver gRPC": Feature(
+        command=("federation",), function="ppmarl.federation.rehearsal:rehearse"
+    ),
 }
 AUDIT = Feature(
     size=("rows", 256),
@@ -91,28 +94,22 @@ def time_features(features: Mapping[str, Feature], shared: Settings) -> Iterator
 
 def _in_python(feature: Feature, settings: Settings, out: Path) -> dict[str, float]:
     function = pkgutil.resolve_name(feature.function)
-    start = _cpu_seconds()
+    start = time.perf_counter()
     result = function(feature.env, out=out, **settings)
-    figures = {"s in Python": _cpu_seconds() - start}
-    if "update_ms" in (summary := getattr(result, "summary", result)):
-        figures["ms an update"] = summary["update_ms"]
+    figures = {"s in Python": time.perf_counter() - start}
+    if update_ms := getattr(result, "summary", result).get("update_ms"):
+        figures["CPU ms an update"] = update_ms
     return figures
 
 
 def _in_cli(feature: Feature, settings: Settings, out: Path) -> dict[str, float]:
     pairs = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
     command = [sys.executable, "-m", "ppmarl", *feature.command, feature.env, f"--out={out}"]
-    start = _cpu_seconds()
+    start = time.perf_counter()
     done = subprocess.run([*command, *pairs], capture_output=True, text=True, check=False)
     if done.returncode:
         raise PpmarlError(f"the command failed: {done.stderr[-300:].strip()}")
-    return {"s in the CLI": _cpu_seconds() - start}
-
-
-def _cpu_seconds() -> float:
-    """With those of finished child processes."""
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
+    return {"s in the CLI": time.perf_counter() - start}
 
 
 def start_up() -> Iterator[Figure]:
@@ -121,4 +118,4 @@ def start_up() -> Iterator[Figure]:
         subprocess.run([sys.executable, "-m", "ppmarl", "--help"], capture_output=True, check=True)
         return time.perf_counter() - start
 
-    yield Figure("ppmarl --help", sorted(seconds() for _ in range(5))[2], "s on the wall clock")
+    yield Figure("ppmarl --help", sorted(seconds() for _ in range(5))[2], "s")
