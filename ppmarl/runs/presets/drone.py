@@ -28,21 +28,21 @@ QUICK: Settings = {
     "exploration": 0.18,
     "exploration_updates": 14,
     # The drones settle who takes which target sooner when each sees the others' latest play.
-    "copies": 512,
-    "steps_per_update": 4,
+    "copies": 700,
+    "steps_per_update": 3,
     "memory_rows": 4096,
-    "local_steps": 12,
+    "local_steps": 10,
     "local_epochs": 2,
     "actor_every": 2,
-    "error_gain": 1.8,
+    "error_gain": 2.1,
     "network": "mlp",
     "hidden": (40, 40),
-    "discount": 0.7,
-    "actor_lr": 0.018,
-    "critic_lr": 0.017,
-    "adam_betas": (0.6, 0.987),
+    "discount": 0.65,
+    "actor_lr": 0.013,
+    "critic_lr": 0.018,
+    "adam_betas": (0.6, 0.975),
     "target_rate": 1.0,
-    "action_penalty": 0.003,
+    "action_penalty": 0.0015,
 }
 """PP-MARL's own schedule. It is too hasty for the baselines, and for the end-to-end DP modes."""
 # An MLP would have to learn each target's place in the observation apart from the others'.
@@ -50,7 +50,8 @@ _CROWD_FROM = 10
 _CROWD: Settings = QUICK | {
     "network": "pairwise", "hidden": (32, 32), "exploration": 0.25, "exploration_updates": 20,
     "copies": 128, "steps_per_update": 2, "memory_rows": 8192,
-    "rows": 1024, "local_steps": 4, "local_epochs": 1,
+    "rows": 1024, "local_steps": 4, "local_epochs": 1, "error_gain": 1.8,
+    "adam_betas": (0.6, 0.987),
     "discount": 0.6, "actor_lr": 6e-3, "critic_lr": 6e-3, "action_penalty": 1e-5,
 }  # fmt: skip
 _DRONE_BY_MODE = {
