@@ -9,7 +9,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENTS = Path("runs/peers").resolve()
-SHARED = ["torch==2.13.0", "mpe2==1.2.0", "msgspec"]
+SHARED = ["torch==2.13.0", "mpe2==1.2.0", "msgspec", "safetensors"]
 PEERS = {"BenchMARL": ["benchmarl==1.5.2", "vmas"], "AgileRL": ["agilerl==2.58.0", "peft"]}
 _VARIABLES = {
     "PYTHONPATH": str(HERE.parent.parent),

@@ -23,8 +23,8 @@ _DRONE: Settings = {
     "eval_episodes": 2000,
 }
 QUICK: Settings = {
-    "updates": 100,
-    "decay_updates": 96,
+    "updates": 80,
+    "decay_updates": 64,
     "exploration": 0.18,
     "exploration_updates": 14,
     # The drones settle who takes which target sooner when each sees the others' latest play.
@@ -37,17 +37,18 @@ QUICK: Settings = {
     "error_gain": 2.1,
     "network": "mlp",
     "hidden": (40, 40),
-    "discount": 0.65,
+    "discount": 0.68,
     "actor_lr": 0.013,
     "critic_lr": 0.018,
     "adam_betas": (0.6, 0.975),
     "target_rate": 1.0,
-    "action_penalty": 0.0015,
+    "action_penalty": 0.0025,
 }
 """PP-MARL's own schedule. It is too hasty for the baselines, and for the end-to-end DP modes."""
 # An MLP would have to learn each target's place in the observation apart from the others'.
 _CROWD_FROM = 10
 _CROWD: Settings = QUICK | {
+    "updates": 100, "decay_updates": 96,
     "network": "pairwise", "hidden": (32, 32), "exploration": 0.25, "exploration_updates": 20,
     "copies": 128, "steps_per_update": 2, "memory_rows": 8192,
     "rows": 1024, "local_steps": 4, "local_epochs": 1, "error_gain": 1.8,
