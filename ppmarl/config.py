@@ -82,6 +82,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     action_penalty: Amount = 1e-3
     imitation: Amount = 0.0
     average_every: Count = 2
+    critic_init_scale: Positive = 1.0
     actor_module: str | None = None
     critic_module: str | None = None
 

@@ -66,6 +66,16 @@ def test_epochs_repeat_the_steps_and_the_gain_scales_the_error():
     )
 
 
+def test_the_init_scale_shrinks_the_first_weights_of_a_critic_and_its_target():
+    usual, small = (
+        make_driver(scheme="none", warm=False, critic_init_scale=x).agents[0].critic.trainable
+        for x in (1, 0.25)
+    )
+    expected = usual.weights.clone()
+    expected[: 14 * 8] /= 4
+    torch.testing.assert_close((small.weights, small.target_weights), (expected, expected))
+
+
 def test_the_audit_counts_the_local_steps():
     def count(epochs):
         driver = make_driver(scheme="none", local_steps=1, local_epochs=epochs)

@@ -13,6 +13,7 @@ from ppmarl.config import Config
 from ppmarl.learning.actor import Actor
 from ppmarl.learning.heads import BoxHead, ChoiceHead
 from ppmarl.learning.memory import Rows
+from ppmarl.learning.networks import Network
 from ppmarl.learning.passes import torch_threads_for_numpy
 from ppmarl.learning.trainable import Trainable
 
@@ -139,6 +140,9 @@ class LocalCritic:
     ) -> None:
         self.trainable = trainable
         self._behaviour, self._config, self._bound = behaviour, config, bound
+        if isinstance(trainable.module, Network):
+            next(trainable.module.layers.parameters()).detach().mul_(config.critic_init_scale)
+            trainable.move_target(1)
 
     def _bounded(self, raw: Tensor, counts: Tensor) -> Tensor:
         return (raw * (VALUE_GAIN / self._bound)).tanh() * (self._bound * counts)
