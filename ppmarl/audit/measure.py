@@ -54,8 +54,7 @@ def measure(request: Request, name: str, seed: int, folder: Path) -> None:
 def _settings(request: Request, name: str, seed: int) -> dict[str, Any]:
     approach = APPROACHES[name]
     settings = {**request.settings, **approach.settings, "seed": seed}
-    if request.env == DRONE:
-        settings |= shared_with_baselines(settings)
+    settings |= shared_with_baselines(settings, request.env)
     if approach.encrypted:
         settings["scheme"] = request.scheme
     else:

@@ -6,6 +6,7 @@ from typing import Any
 from ppmarl.config import ENCRYPTED_ALGORITHMS, Config, make_config
 from ppmarl.envs.tasks import DRONE, Task, open_task
 from ppmarl.learning.memory import row_bytes
+from ppmarl.runs.presets.continuous import CONTINUOUS, is_continuous
 from ppmarl.runs.presets.drone import QUICK, drone_defaults
 from ppmarl.runs.presets.iov import iov_defaults
 from ppmarl.runs.presets.modes import BY_MODE, Settings
@@ -54,11 +55,14 @@ def _for_task(task: Task, dp: str, given: Mapping[str, Any]) -> Settings:
             # With no simulator to correct it, an actor must not stray far from the logged actions.
             "imitation": 0.02,
         }
+    if not mode and given.get("algo", "ppmarl") == "ppmarl" and is_continuous(task.spec):
+        return dict(CONTINUOUS)
     return dict(mode)
 
 
-def shared_with_baselines(given: Mapping[str, Any]) -> Settings:
-    """On the drone task, the settings that put PP-MARL on the baselines' schedule."""
-    schedule = {key: given[key] for key in (*QUICK, "rows") if key in given}
-    config = resolve(open_task(DRONE, given.get("env_args", {})), schedule | {"algo": "ddpg"})
-    return {key: getattr(config, key) for key in (*QUICK, "rows")}
+def shared_with_baselines(given: Mapping[str, Any], env: str = DRONE) -> Settings:
+    """The settings that put PP-MARL on the baselines' schedule."""
+    keys = (*QUICK, *CONTINUOUS, "rows")
+    schedule = {key: given[key] for key in keys if key in given}
+    config = resolve(open_task(env, given.get("env_args", {})), schedule | {"algo": "ddpg"})
+    return {key: getattr(config, key) for key in keys}
