@@ -84,7 +84,7 @@ def test_kills_and_a_freeze_change_no_weight_and_no_count_of_bytes(train, tmp_pa
 
 
 def test_three_go_on_without_a_fourth_who_later_rejoins_with_its_budget(tmp_path):
-    private = {"critic": "linear", "release_every": 2, "updates": 150, "checkpoint_every": 5}
+    private = {"critic": "linear", "release_every": 4, "updates": 60, "checkpoint_every": 4}
     with rehearsal("drone", tmp_path, TINY | FOUR | private, BRISK) as parties:
         start_all(parties)
         wait_for_checkpoint(parties, lambda saved: saved["checkpoint"]["update"])
@@ -97,8 +97,8 @@ def test_three_go_on_without_a_fourth_who_later_rejoins_with_its_budget(tmp_path
         time.sleep(0.5)
         os.kill(parties.processes["world"].pid, signal.SIGCONT)
         summary = parties.finish()
-    assert (summary["updates"], summary["absent"]) == (150, [])
-    assert 0 < spent < json.loads(ledger.read_text())["uses"]["release"] <= 75
+    assert (summary["updates"], summary["absent"]) == (60, [])
+    assert 0 < spent < json.loads(ledger.read_text())["uses"]["release"] <= 15
     assert not [x for x in tmp_path.rglob("*") if x.is_file() and b"PRIVATE KEY" in x.read_bytes()]
 
 

@@ -64,7 +64,7 @@ if __name__ == "__main__":
         for rule in RULES
         for seed in SEEDS
     }
-    done = sweep(runs, Path("runs/averaging"), workers=1)
+    done = sweep(runs, Path("runs/averaging"))
     clean = np.mean([honest_return(done["none", "mean", seed]) for seed in SEEDS])
     print(f"The clean mean returns {clean:.2f}.\n\n| Attack | `{'` | `'.join(RULES)}` |")
     print("|---" * (1 + len(RULES)) + "|")

@@ -18,7 +18,7 @@ if __name__ == "__main__":
         for attack, seeds in SEEDS.items()
         for seed in range(seeds)
     }
-    done = sweep(runs, Path("runs/quarantine"), workers=1)
+    done = sweep(runs, Path("runs/quarantine"))
     own = {attack: [done[attack, seed] for seed in range(n)] for attack, n in SEEDS.items()}
     scores = {attack: estimate([x["score"] for x in own[attack]]) for attack in SEEDS}
     print("| Attack | Runs | Score | Share of idle | Quarantined, and when | Exchanges discarded |")

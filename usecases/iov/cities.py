@@ -31,7 +31,7 @@ def train_and_test(cities, label, settings, seeds=SEEDS):
         for seed in seeds
     }
     results = {city: [] for city in cities}
-    for key, summary in sweep(runs, OUT, workers=1).items():
+    for key, summary in sweep(runs, OUT).items():
         tested = ppmarl.evaluate(run_folder(OUT, key), env_args=cities[key[0]][1])
         results[key[0]].append(summary | tested)
     return results

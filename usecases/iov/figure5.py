@@ -28,7 +28,7 @@ def tune(training):
         for algo in NAMES
         for n in candidates
     }
-    done = sweep(runs, OUT, workers=1)
+    done = sweep(runs, OUT)
     return {algo: min((done["tune", algo, n]["score"], n) for n in candidates)[1] for algo in NAMES}
 
 
