@@ -10,7 +10,7 @@ recorders = {
     for agent in env.possible_agents
 }
 step_id = 0
-for episode in range(1200):
+for episode in range(4000):
     seen, _ = env.reset(seed=episode)
     while env.agents:
         actions = {agent: recorders[agent].act(seen[agent]) for agent in env.agents}
@@ -24,6 +24,6 @@ with tempfile.TemporaryDirectory() as folder:
     for recorder in recorders.values():
         recorder.save(folder)
     # With no simulator to correct the critics, a short horizon keeps their errors from growing.
-    settings = {"discount": 0.5, "updates": 150, "decay_updates": 150}
+    settings = {"discount": 0.5, "updates": 250, "decay_updates": 250}
     run = ppmarl.train("logs", env_args={"folder": folder}, **settings)
 print("Score:", ppmarl.evaluate(run.path, env="drone")["score"])
