@@ -80,6 +80,8 @@ def draw(results, path):
         axes.axhline(RACES[task].goal, color="grey", linestyle="--", label="score to reach")
         unit = "Share of the oracle's score" if task == "drone" else "Return"
         axes.set(title=task, xlabel="CPU seconds", ylabel=unit, xlim=(0, None))
+        if task != "drone":  # Early policies can be far worse than random.
+            axes.set_ylim(RACES[task].goal - 10, RACES[task].goal + 3)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.legends[0].set_frame_on(False)

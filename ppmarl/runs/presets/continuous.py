@@ -4,14 +4,16 @@ from ppmarl.envs.batch import TaskSpec
 from ppmarl.runs.presets.modes import Settings
 
 CONTINUOUS: Settings = {
-    "critic_init_scale": 0.3,
+    "critic_init_scale": 0.16,
     "actor_every": 2,
-    "error_gain": 1.8,
-    "discount": 0.88,
+    "error_gain": 2.1,
+    "actor_lr": 1.5e-3,
+    "critic_lr": 3e-3,
     "adam_betas": (0.6, 0.98),
-    "target_rate": 0.6,
-    "exploration_updates": 60,
-    "action_penalty": 0.02,
+    "target_rate": 0.75,
+    "exploration": 0.5,
+    "exploration_updates": 40,
+    "action_penalty": 0.015,
 }
 
 
