@@ -82,7 +82,7 @@ class _Liar(_Voice):
         public, secret = agent.secret.public, agent.secret.secret
         if self._attack == "garbage":
             if isinstance(scheme, Plain):
-                return np.nan_to_num(np.frombuffer(os.urandom(4 * len(values)), "<f4")).tobytes()
+                return bytes(np.nan_to_num(np.frombuffer(os.urandom(4 * len(values)), "<f4")))
             public, [secret] = scheme.generate(agent.workload, 1)
         else:
             values = self._lie(values, bound)
