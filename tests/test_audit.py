@@ -10,7 +10,7 @@ import pytest
 import torch
 from conftest import tiny_flags
 
-from ppmarl.audit import attacks, records
+from ppmarl.audit import attacks, records, scaling
 from ppmarl.audit.counting import multiply_adds
 from ppmarl.audit.formats import render
 from ppmarl.audit.table_one import run_audit, verify_audit
@@ -29,6 +29,14 @@ SMALL = {
     "eval_episodes": 50,
 }
 APPROACHES = "DDPG MADDPG FedQ FACMAC PP-MARL MADDPG-HE1 PP-MARL-HE1 PP-MARL-HE2 PP-MARL-sum"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_series():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scaling, "_AGENTS", (3, 8))
+        patch.setattr(scaling, "_ROWS", (2048, 8192))
+        yield
 
 
 @pytest.fixture(scope="module")

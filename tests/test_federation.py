@@ -56,7 +56,7 @@ def assert_same_policies(first, second, agents=3):
 
 
 def test_kills_and_a_freeze_change_no_weight_and_no_count_of_bytes(train, tmp_path):
-    settings = TINY | OPEN | {"updates": 120, "checkpoint_every": 8, "critic": "linear"}
+    settings = TINY | OPEN | {"updates": 200, "checkpoint_every": 8, "critic": "linear"}
     with rehearsal("drone", tmp_path / "apart", settings, BRISK) as parties:
         start_all(parties)
         saved = {"epoch": 0}
@@ -92,10 +92,10 @@ def test_three_go_on_without_a_fourth_who_later_rejoins_with_its_budget(tmp_path
         ledger = tmp_path / "sites/agent_0/agent_0/ledger.json"
         spent = json.loads(ledger.read_text())["uses"]["release"]
         wait_for_checkpoint(parties, lambda saved: saved["absent"] == [0])
-        os.kill(parties.processes["world"].pid, signal.SIGSTOP)  # Or the run might end first.
+        os.kill(parties.processes["agent_1"].pid, signal.SIGSTOP)  # Or the run might end first.
         parties.start("agent_0")
-        time.sleep(0.5)
-        os.kill(parties.processes["world"].pid, signal.SIGCONT)
+        time.sleep(1.5)
+        os.kill(parties.processes["agent_1"].pid, signal.SIGCONT)
         summary = parties.finish()
     assert (summary["updates"], summary["absent"]) == (60, [])
     assert 0 < spent < json.loads(ledger.read_text())["uses"]["release"] <= 15
