@@ -250,3 +250,16 @@ def test_agents_bring_their_own_environments(tmp_path):
     summary = json.loads((tmp_path / "sites/agent_1/summary.json").read_text())
     assert (summary["teams"], summary["updates"]) == ([["pump_0", "pump_1", "pump_2"]], 3)
     assert summary["training_episodes"] > 0
+
+
+def test_a_new_epoch_replays_no_action_into_episodes_from_another_seed(tmp_path):
+    """The task refuses an illegal action, and its masks depend on the seed."""
+    settings = TINY | {"updates": 60, "checkpoint_every": 1, "steps_per_update": 1}
+    settings |= {"teams": [["a", "b"]], "copies": 64}
+    with rehearsal("toy_envs:Masked", tmp_path, settings, BRISK) as parties:
+        start_all(parties)
+        for epoch in (1, 2, 3):
+            wait_for_checkpoint(parties, lambda saved, epoch=epoch: saved["epoch"] >= epoch)
+            kill(parties, "agent_0")
+            parties.start("agent_0")
+        assert parties.finish()["updates"] == 60

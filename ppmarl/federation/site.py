@@ -88,6 +88,8 @@ class Site:
     def check_start(self, start: Start) -> None:
         if self.record.run not in ("", start.run):
             raise FederationError(f"{self.folder.path} holds another run; choose another --out")
+        if start.mark is None and any(update for update, _ in self.record.marks):
+            raise FederationError("refused to start afresh, which would delete its checkpoints")
         if not self.record.epoch < start.epoch < MOST_EPOCHS:
             raise FederationError(
                 f"epoch {start.epoch} would use rounds again, after epoch {self.record.epoch}"

@@ -19,6 +19,8 @@ class World(Party):
         super().__init__(WORLD, list(map(agent_address, agents)))
         self._session, self.batch, self._agents = session, batch, agents
         self._tally = Tally(len(agents), session.config.copies)
+        self.secret_seed = False
+        """Its episodes cannot be made again, so a resume starts new ones."""
         self.steps = 0
         self.episodes = 0
         self.latest_score: float | None = None
@@ -65,8 +67,7 @@ class World(Party):
 
     def load_state_dict(self, state: State) -> None:
         self.steps, self.episodes = state["steps"], state["episodes"]
-        # Replayed episodes would meet a mechanism more often than the ledgers record.
-        if not self._session.config.end_to_end:
+        if not self.secret_seed:
             self.batch.load_state_dict(state["batch"])
             self._tally.points = state["points"]
 

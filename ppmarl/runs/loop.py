@@ -43,9 +43,10 @@ class Training:
         if self.config.tensorboard:
             summary_writer()
         batch = None
+        # Episodes that a known seed could regenerate would be no secret, and replayed ones would
+        # meet a mechanism more often than the ledgers record.
+        private = self.config.end_to_end or (self._federated and not self.session.repeatable)
         if plan.task.batch:
-            # Episodes that a known seed could regenerate would be no secret.
-            private = self.config.end_to_end or (remote and not self.session.repeatable)
             seed = secrets.randbits(128) if private else self.session.seed(_WORLD_STREAM)
             batch = stack.enter_context(closing(plan.task.batch(self.config.copies, seed)))
         ledgers = {
@@ -54,6 +55,8 @@ class Training:
         }
         self.ledgers = list(ledgers.values())
         self.driver = LocalDriver(self.session, plan.architecture, ledgers, batch, remote)
+        if self.driver.world:
+            self.driver.world.secret_seed = private
         if checkpoint := self.manifest.checkpoint:
             for name, party in self.driver.parties.items():
                 party.load_state_dict(folder.read_checkpoint(name, checkpoint.update))
