@@ -134,6 +134,8 @@ def _gaps(session: Session) -> list[str]:
         "Raw experience stays in each agent's checkpoint, and training scores in world/: share "
         "neither. The final score comes from fresh episodes, which are not protected."
     )
+    if session.task.logged_steps:
+        gaps.append("The numbers of logged steps and episodes are public, to the coordinator too.")
     if config.algo == "ppmarl":
         gaps.append(
             "An agent that lies within range goes unnoticed. After a reply out of range, "
