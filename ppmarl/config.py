@@ -6,7 +6,7 @@ import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -24,6 +24,7 @@ CriticName = Literal["sum", "linear", "quadratic", "relu"]
 DpMode = Literal["release", "reward", "sgd", "none"]
 NetworkName = Literal["mlp", "pairwise"]
 NoiseName = Literal["gaussian", "laplace"]
+Record = TypeVar("Record", bound=Struct)
 ENCRYPTED_ALGORITHMS = ("ppmarl", "fedavg")
 _LARGEST_FILE = 1 << 20
 
@@ -172,19 +173,24 @@ def _plain(value: Any) -> Any:
 
 def make_config(settings: Mapping[str, Any]) -> Config:
     check_keys(settings)
+    # Through JSON, so that a config equals itself after a stay in a run folder.
+    text = json.dumps(dict(settings), default=_plain)
+    return convert_settings(Config, json.loads(text), settings)
+
+
+def convert_settings(kind: type[Record], plain: Any, given: Mapping[str, Any]) -> Record:
+    """`plain` is `given` in built-in types. An error names the key, and the value as given."""
     try:
-        # Through JSON, so that a config equals itself after a stay in a run folder.
-        text = json.dumps(dict(settings), default=_plain)
-        return msgspec.convert(json.loads(text), Config)
+        return msgspec.convert(plain, kind)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
         key = place.rstrip("`").partition("[")[0]
-        if key not in settings:
+        if key not in given:
             raise ConfigError(problem) from error
-        kind = Config.__annotations__[key]
-        if kind in (Algorithm, CriticName, DpMode, NetworkName, NoiseName):
-            problem = f"it must be one of {', '.join(get_args(kind))}"
-        raise ConfigError(f"bad setting {key} = {settings[key]!r}: {problem}") from error
+        choices = get_args(kind.__annotations__[key])
+        if choices and all(isinstance(choice, str) for choice in choices):
+            problem = f"it must be one of {', '.join(choices)}"
+        raise ConfigError(f"bad setting {key} = {given[key]!r}: {problem}") from error
 
 
 def read_settings(path: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,11 @@ from ppmarl.errors import RunFolderError
 
 PARTIAL_SUFFIX = ".partial"
 _ARRAY = "$array"
+
+
+def fresh_folder(name: str) -> Path:
+    """A path under runs/ that no other command will choose."""
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
 
 
 def write_atomically(path: Path, data: bytes) -> None:

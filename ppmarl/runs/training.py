@@ -1,6 +1,5 @@
 """`ppmarl.train`: plan, set up the parties, run the updates, and leave a run folder."""
 
-import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +20,7 @@ from ppmarl.runs.metrics import Progress
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.policy import Policy
 from ppmarl.runs.statement import Statement
+from ppmarl.storage import fresh_folder
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def train(
 
 def new_folder_name(env: EnvSource) -> Path:
     name = re.sub(r"\W+", "-", env.partition(":")[0]) if isinstance(env, str) else "run"
-    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+    return fresh_folder(name)
 
 
 @contextmanager

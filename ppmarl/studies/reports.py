@@ -1,14 +1,13 @@
 """What both studies write: a folder with results.json, report.md and plots."""
 
 import json
-import os
 import re
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ppmarl.errors import RunFolderError
+from ppmarl.storage import fresh_folder
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +23,7 @@ class Table(NamedTuple):
 
 def free_folder(study: str, out: str | Path | None) -> Path:
     """Make `out`, or a new folder under runs/. One that holds anything is refused."""
-    folder = Path(out or f"runs/{study}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
+    folder = Path(out or fresh_folder(study))
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

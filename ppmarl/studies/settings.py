@@ -1,11 +1,11 @@
 """From keywords to a study's frozen settings."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar
 
-import msgspec
 from msgspec import Meta, Struct
 
+from ppmarl.config import convert_settings
 from ppmarl.errors import ConfigError
 
 Count = Annotated[int, Meta(ge=1)]
@@ -19,14 +19,4 @@ def make_settings(kind: type[S], given: Mapping[str, Any]) -> S:
         known = ", ".join(kind.__struct_fields__)
         raise ConfigError(f"unknown setting {key!r}; choose from {known}")
     plain = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in given.items()}
-    try:
-        return msgspec.convert(plain, kind)
-    except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        key = place.rstrip("`").partition("[")[0]
-        choices = get_args(kind.__annotations__.get(key))
-        if choices and all(isinstance(choice, str) for choice in choices):
-            problem = f"it must be one of {', '.join(choices)}"
-        raise ConfigError(
-            f"bad setting {key} = {given[key]!r}: {problem}" if key in given else problem
-        ) from error
+    return convert_settings(kind, plain, given)
