@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles only what is imported, which is far less than pip would, and must keep the result.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo federation test
 
@@ -14,15 +16,13 @@ federation:
 test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist loadgroup
 
-.venv/.base: pyproject.toml constraints.txt
+.venv/.base: PACKAGE := .
+.venv/.dev: PACKAGE := '.[dev,dask,onnx,paillier,tensorboard]'
+.venv/.base .venv/.dev: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e .
-	touch $@
-
-.venv/.dev: .venv/.base
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,dask,onnx,paillier,tensorboard]'
-	touch $@
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e $(PACKAGE)
+	touch .venv/.base $@

@@ -10,7 +10,7 @@ recorders = {
     for agent in env.possible_agents
 }
 step_id = 0
-for episode in range(4000):
+for episode in range(1500):
     seen, _ = env.reset(seed=episode)
     while env.agents:
         actions = {agent: recorders[agent].act(seen[agent]) for agent in env.agents}
@@ -24,6 +24,9 @@ with tempfile.TemporaryDirectory() as folder:
     for recorder in recorders.values():
         recorder.save(folder)
     # With no simulator to correct the critics, a short horizon keeps their errors from growing.
-    settings = {"discount": 0.5, "updates": 250, "decay_updates": 250}
+    settings = {"discount": 0.3, "target_rate": 1, "updates": 80, "decay_updates": 80}
+    # Random play says little about who should take which target, so the steps must be bold.
+    settings |= {"optimiser": "soap", "adam_betas": (0.5, 0.9), "critic_init_scale": 0.2}
+    settings |= {"actor_lr": 0.01, "critic_lr": 0.015, "actor_every": 2}
     run = ppmarl.train("logs", env_args={"folder": folder}, **settings)
 print("Score:", ppmarl.evaluate(run.path, env="drone")["score"])

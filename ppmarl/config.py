@@ -6,7 +6,7 @@ import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -23,10 +23,19 @@ Algorithm = Literal["ppmarl", "ddpg", "maddpg", "facmac", "fedq", "fedavg"]
 CriticName = Literal["sum", "linear", "quadratic", "relu"]
 DpMode = Literal["release", "reward", "sgd", "none"]
 NetworkName = Literal["mlp", "pairwise"]
+OptimiserName = Literal["adam", "soap"]
 NoiseName = Literal["gaussian", "laplace"]
 Record = TypeVar("Record", bound=Struct)
 ENCRYPTED_ALGORITHMS = ("ppmarl", "fedavg")
 _LARGEST_FILE = 1 << 20
+
+
+class Optimising(NamedTuple):
+    name: OptimiserName = "adam"
+    betas: tuple[float, float] = (0.9, 0.999)
+
+
+USUAL_ADAM = Optimising()
 
 
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -73,9 +82,11 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     network: NetworkName = "mlp"
     hidden: Annotated[tuple[Small, ...], Meta(max_length=16)] = (64, 64)
     discount: Fraction = 0.9
+    lookahead: Annotated[int, Meta(ge=1, le=64)] = 1
     actor_lr: Positive = 3e-3
     critic_lr: Positive = 5e-3
-    adam_betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    optimiser: OptimiserName = "adam"
+    adam_betas: tuple[Fraction, Fraction] = USUAL_ADAM.betas
     decay_updates: Count = 600
     target_rate: Share = 0.2
     exploration: Amount = 0.3
@@ -110,6 +121,14 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             self._check_dp_sgd()
         if self.network == "pairwise":
             self._check_pairwise()
+        if self.lookahead > 1 and (
+            self.algo != "ppmarl" or self.releases_anything or self.end_to_end
+        ):
+            # A step would be in several sampled rows, where the noise is sized for one.
+            raise ConfigError(
+                "lookahead needs algo ppmarl and the sum critic, with no release_loss, and neither "
+                "dp reward nor dp sgd; leave lookahead out"
+            )
 
     def _check_pairwise(self) -> None:
         if self.algo not in ("ppmarl", "ddpg", "fedavg"):
@@ -144,6 +163,10 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def end_to_end(self) -> bool:
         return self.dp in ("reward", "sgd")
+
+    @property
+    def optimising(self) -> Optimising:
+        return Optimising(self.optimiser, self.adam_betas)
 
     def learning_rate_share(self, update: int) -> float:
         """Full for half of `decay_updates`, then falling to a tenth.

@@ -1,7 +1,7 @@
 """Random numbers from the operating system, for everything that a seed must never reach."""
 
 import hashlib
-import os
+from os import urandom
 
 import numpy as np
 
@@ -14,8 +14,12 @@ def _unit_interval(entropy: bytes) -> Array:
     return (integers + 0.5) * 2.0**-52
 
 
+def secret() -> bytes:
+    return urandom(32)
+
+
 def uniform(count: int) -> Array:
-    return _unit_interval(os.urandom(8 * count))
+    return _unit_interval(urandom(8 * count))
 
 
 def shared_uniform(secret: bytes, label: str, count: int) -> Array:
@@ -34,6 +38,6 @@ def integers_below(limit: int, count: int) -> Array:
     shift = np.uint64(64 - limit.bit_length())
     kept = np.empty(0, np.uint64)
     while len(kept) < count:
-        draws = np.frombuffer(os.urandom(8 * (count + 16)), "<u8") >> shift
+        draws = np.frombuffer(urandom(8 * (count + 16)), "<u8") >> shift
         kept = np.concatenate([kept, draws[draws < limit]])
     return kept[:count]

@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 from hypothesis import settings
 
 import ppmarl
+from ppmarl import randomness
 from ppmarl.runs.planning import make_plan
 
 ROOT = Path(__file__).parent.parent
@@ -18,6 +20,13 @@ OPEN = {"scheme": "none", "dp": "none"}
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded(monkeypatch):
+    """So that no test passes or fails by luck. SEAL's, HEU's and OpenDP's noise takes no seed."""
+    torch.manual_seed(0)
+    monkeypatch.setattr(randomness, "urandom", random.Random(0).randbytes)
 
 
 def make_driver(env="drone", *, warm=True, **given):

@@ -31,16 +31,15 @@ SMALL = {
 APPROACHES = "DDPG MADDPG FedQ FACMAC PP-MARL MADDPG-HE1 PP-MARL-HE1 PP-MARL-HE2 PP-MARL-sum"
 
 
-@pytest.fixture(scope="module", autouse=True)
-def short_series():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scaling, "_AGENTS", (3, 8))
-        patch.setattr(scaling, "_ROWS", (2048, 8192))
-        yield
+@pytest.fixture
+def brief(monkeypatch):
+    monkeypatch.setattr(scaling, "_AGENTS", (3, 8))
+    monkeypatch.setattr(scaling, "_ROWS", (2048, 8192))
+    monkeypatch.setattr(attacks, "_NETWORK_STEPS", 100)
 
 
-@pytest.fixture(scope="module")
-def audited(tmp_path_factory):
+@pytest.fixture
+def audited(tmp_path_factory, brief):
     """An audit that was interrupted once, and what was measured after the interruption."""
     folder, measured = tmp_path_factory.mktemp("audit"), []
 
@@ -148,7 +147,7 @@ def check_verification(folder, tmp_path, cli):
         assert name in after(lambda copy: (copy / name).write_bytes(text))  # noqa: B023
 
 
-def test_rows_that_cannot_run_say_why_and_the_others_come_out(cli, tmp_path, monkeypatch):
+def test_rows_that_cannot_run_say_why_and_the_others_come_out(cli, tmp_path, monkeypatch, brief):
     monkeypatch.setattr(plain.Plain, "capabilities", frozenset({Capability.ADD, Capability.SCALE}))
     flags = tiny_flags(updates=1, rows=128)
     command = ["audit", "toy_envs:Leavers", "--quick", "--scheme", "none", "--workers", 1, "--json"]

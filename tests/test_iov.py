@@ -161,6 +161,9 @@ def test_training_learns_and_resumes_exactly(train, tmp_path):
     first = train("iov", updates=3, **trace, **OPEN)
     resumed = ppmarl.train("iov", out=first.path, resume=True, updates=6)
     assert resumed.summary["score"] == train("iov", updates=6, **trace, **OPEN).summary["score"]
+    write_day(tmp_path / "day.csv", vehicles=31)
+    with pytest.raises(ConfigError, match="the trace has changed"):
+        ppmarl.train("iov", out=first.path, resume=True, updates=9)
 
 
 def test_another_day_meets_the_network_that_was_trained(cli, tmp_path, monkeypatch):

@@ -56,12 +56,13 @@ def test_the_readmes_make_targets_run(tmp_path):
 
 def test_the_drone_example_learns(tmp_path):
     printed = python(ROOT / "examples/train_drones.py", cwd=tmp_path, check=True).stdout
-    assert int(printed.split()[-1]) >= 2
+    assert float(re.match(r"Score ([\d.]+)", printed)[1]) >= 0.55 * 24.7
+    assert printed.count("Targets covered") == 10
 
 
 def test_the_logs_example_learns(tmp_path):
     printed = python(ROOT / "examples/train_from_logs.py", cwd=tmp_path, check=True).stdout
-    assert float(printed.split()[-1]) > 1.2  # Random play scores under 1, and a slow start 1.7.
+    assert float(printed.split()[-1]) > 1.2  # Random play scores under 1, and hovering 1.7.
 
 
 def pip(*arguments):

@@ -46,6 +46,7 @@ def test_order_changes_nothing_and_a_turned_world_turns_the_action(drones, targe
         ({"actor_module": "torch.nn:Linear"}, "mlp"),
         ({"env_args": {"drones": 12, "discrete": True}}, "mlp"),
         ({"env_args": {"drones": 3}}, "mlp"),
+        ({"env_args": {"drones": 2, "targets": 6}}, "pairwise"),
     ],
 )
 def test_a_crowd_gets_it_by_default_where_it_can_run(settings, network):

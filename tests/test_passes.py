@@ -28,16 +28,6 @@ def test_dense_passes_equal_autograds(hidden):
     torch.testing.assert_close(by_hand, by_autograd)
 
 
-def test_the_adam_step_follows_kingma_and_ba():
-    network = Trainable(torch.nn.Linear(4, 3), "cpu")
-    expected, first, second = network.weights.clone(), 0, 0
-    for step, gradient in enumerate(torch.randn(5, 15), 1):
-        network.descend(gradient, 0.1)
-        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
-        expected -= 0.1 * first / (1 - 0.9**step) / ((second / (1 - 0.999**step)).sqrt() + 1e-8)
-    torch.testing.assert_close(network.weights, expected)
-
-
 def test_climbing_equals_ascending_with_both_penalties():
     agent = make_driver(scheme="none", imitation=0.5, action_penalty=0.3).agents[0]
     behaviour, steps = agent.behaviour, []

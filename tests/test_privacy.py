@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import toy_envs
-from conftest import make_driver
+from conftest import make_driver, python
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
@@ -111,6 +111,16 @@ def test_one_seed_gives_fresh_noise_and_even_without_dp_a_decryption_is_blurred_
     first, second = (agent._blur(np.full(500, 0.3), None) for agent in agents)
     assert np.std(first - second) > 4e-6
     assert not (first * 2**18 % 1).any()
+
+
+def test_outside_the_tests_no_seed_reaches_the_secrets():
+    code = """
+import random, numpy, ppmarl.randomness as r
+random.seed(0), numpy.random.seed(0)
+print(r.secret().hex(), *r.uniform(1), *r.normal(1), *r.integers_below(2**60, 1))
+"""
+    first, second = (python("-c", code, check=True).stdout.split() for _ in range(2))
+    assert len({*first, *second}) == 8
 
 
 def test_the_ledger_is_on_disk_before_a_release_is_sent():

@@ -33,6 +33,7 @@ def stored_arrays(path):
     [
         ("drone", {}),
         ("drone", {"critic": "relu", "release_every": 2}),
+        ("drone", {"lookahead": 3, "optimiser": "adam", "memory_rows": 200}),
         ("drone", {"algo": "fedavg"}),
         ("drone", {"algo": "facmac"}),
         ("drone", {"actor_module": "toy_envs:dropout_actor"}),

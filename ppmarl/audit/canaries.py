@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from scipy.stats import beta
 
+from ppmarl import randomness
 from ppmarl.arrays import Array
 from ppmarl.drivers.local import LocalDriver
 from ppmarl.errors import ConfigError
@@ -64,7 +65,7 @@ def audit_privacy(
     driver = replace(plan, session=replace(plan.session, scheme=Plain())).trial_driver()
     ledger = driver.agents[0].ledger
     driver.set_up()
-    planted = np.random.default_rng().integers(2, size=trials).astype(bool)
+    planted = randomness.uniform(trials) < 0.5
     scores = _GradientObserver(driver).scores(planted) if dp == "sgd" else _rewards(driver, planted)
     epsilon, delta = ledger.allowances[dp].cost(ledger.uses[dp])
     bound = lower_bound(scores, planted, delta, confidence)

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
+import numpy as np
+
 from ppmarl.drivers.meter import Meter
 from ppmarl.envs.batch import Batch
 from ppmarl.learning.networks import Architecture
@@ -28,6 +30,14 @@ class Remote(Protocol):
     def receive(self, waiting_for: Collection[str]) -> Envelope: ...
 
 
+def _keep_freed_memory() -> None:
+    """glibc gives back blocks larger than any freed so far, and must then fault them in again.
+
+    Freeing one large block raises that limit above a batch's arrays, which saves a tenth.
+    """
+    np.empty(30 << 20, np.uint8)
+
+
 class LocalDriver:
     def __init__(
         self,
@@ -38,6 +48,7 @@ class LocalDriver:
         remote: Remote | None = None,
     ) -> None:
         """It runs the agents whose ledgers it is given and, given a `batch`, their world."""
+        _keep_freed_memory()
         roles = ALGORITHMS[session.config.algo]
         self.meter, self._remote = Meter(), remote
         self.tap: Callable[[Envelope], None] | None = None

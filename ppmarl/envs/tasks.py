@@ -2,6 +2,7 @@
 
 import functools
 import pkgutil
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,13 @@ class Task:
     def one_team(self) -> bool:
         """Known without playing it."""
         return self.batch is None or self.drone_rules is not None or self.city is not None
+
+    @property
+    def trace_checksum(self) -> int | None:
+        """Of the counts that a trace gave, so that saving it in another format changes nothing."""
+        if self.city is None or self.city.synthetic:
+            return None
+        return zlib.crc32(self.city.vehicles.astype("<f4").tobytes())
 
 
 def open_task(source: EnvSource, arguments: Mapping[str, Any]) -> Task:

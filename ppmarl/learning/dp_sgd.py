@@ -12,8 +12,9 @@ from opacus.validators import ModuleValidator
 from torch import Tensor, nn
 
 from ppmarl import randomness
+from ppmarl.config import USUAL_ADAM, Optimising
 from ppmarl.errors import ConfigError
-from ppmarl.learning.trainable import USUAL_BETAS, Betas, Trainable, flatten
+from ppmarl.learning.trainable import Trainable, flatten
 
 _NOISE_DRAWS = 4  # As Opacus's secure mode does: one draw's low bits can give it away.
 
@@ -36,9 +37,9 @@ class PrivateTrainable(Trainable):
         device: str,
         clipping: Clipping,
         input_widths: list[int],
-        betas: Betas = USUAL_BETAS,
+        optimising: Optimising = USUAL_ADAM,
     ) -> None:
-        super().__init__(module, device, betas)
+        super().__init__(module, device, optimising)
         self.clipping = clipping
         self.by_hand = None  # Every gradient must come from `gradient`, which clips and noises.
         self._layers = [

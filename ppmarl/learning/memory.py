@@ -8,6 +8,7 @@ import numpy as np
 
 from ppmarl import randomness
 from ppmarl.arrays import Array, State
+from ppmarl.config import Config
 from ppmarl.envs.layouts import AgentSpec
 
 
@@ -59,10 +60,13 @@ class RowMemory:
         self._added = 0
 
     def add(self, rows: Rows, ended: Array) -> None:
-        places = (self._added + np.arange(len(ended))) % self._capacity
+        places = self._next_places(len(ended))
         for column, values in zip(self._columns, rows, strict=True):
             column[places] = values
         self._added += len(ended)
+
+    def _next_places(self, count: int) -> Array:
+        return (self._added + np.arange(count)) % self._capacity
 
     def stored(self) -> Rows:
         return Rows(*(column[: self._added] for column in self._columns))
@@ -83,6 +87,47 @@ class RowMemory:
         self._added = state["added"]
         for name, column in self.stored()._asdict().items():
             column[:] = state[name]
+
+
+class LookaheadMemory(RowMemory):
+    """A sampled row runs on for up to `lookahead` steps: to its episode's end, or to the present.
+
+    Its reward is their discounted sum, and `continuing` carries the discount of the added steps.
+    """
+
+    def __init__(self, spec: AgentSpec, config: Config, *, resumes_episodes: bool) -> None:
+        super().__init__(spec, config.memory_rows, config.rows)
+        self._config, self._resumes_episodes = config, resumes_episodes
+        self._ended = np.ones(self._capacity, bool)
+
+    def add(self, rows: Rows, ended: Array) -> None:
+        self._ended[self._next_places(len(ended))] = ended
+        super().add(rows, ended)
+
+    def sample(self, secret: bytes, round_id: int) -> Rows:
+        config, columns = self._config, self._columns
+        first = last = self.sampled_places(secret, round_id)
+        reward, weight = columns.reward[first], np.ones(len(first))
+        for _ in range(config.lookahead - 1):
+            rows_since = (self._added - 1 - last) % self._capacity
+            runs_on = ~self._ended[last] & (rows_since >= config.copies)
+            last = (last + runs_on * config.copies) % self._capacity
+            weight[runs_on] *= config.discount
+            reward += runs_on * weight * columns.reward[last]
+        return Rows(
+            columns.observation[first], columns.action[first], reward,
+            columns.next_observation[last], columns.present[first],
+            weight * columns.continuing[last],
+        )  # fmt: skip
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"ended": self._ended[: self._added]}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._ended[: self._added] = state.get("ended", True)  # Blank rows lead nowhere.
+        if not self._resumes_episodes:
+            self._ended[(self._added - 1 - np.arange(self._config.copies)) % self._capacity] = True
 
 
 class EpisodeSampling(NamedTuple):

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from ppmarl.arrays import State
+from ppmarl.config import USUAL_ADAM, Optimising
 from ppmarl.errors import ConfigError
+from ppmarl.learning.optimisers import start_optimiser
 from ppmarl.learning.passes import AutogradPasses, DensePasses, Passes, is_dense
-
-Betas = tuple[float, float]
-USUAL_BETAS = (0.9, 0.999)
 
 
 def _gather(module: nn.Module) -> tuple[list[nn.Parameter], Tensor]:
@@ -30,17 +29,15 @@ def flatten(tensors: Sequence[Tensor]) -> Tensor:
 
 
 class Trainable:
-    def __init__(self, module: nn.Module, device: str, betas: Betas = USUAL_BETAS) -> None:
-        self._betas = betas
+    def __init__(self, module: nn.Module, device: str, optimising: Optimising = USUAL_ADAM) -> None:
         self.module = module.to(device)
         self.target = copy.deepcopy(self.module).eval()
         self.parameters, self.weights = _gather(self.module)
         _, self.target_weights = _gather(self.target)
         self.target.requires_grad_(False)
         self._buffers = list(zip(self.target.buffers(), self.module.buffers(), strict=True))
-        self._moments = [torch.zeros_like(self.weights) for _ in range(2)]
-        self._steps = torch.zeros((), device=device)
-        self._one = torch.ones_like(self._steps)  # Adding a Python number takes thrice as long.
+        shapes = [parameter.shape for parameter in self.parameters]
+        self._optimiser = start_optimiser(optimising, self.weights, shapes)
         self._by_autograd = AutogradPasses(self)
         self.by_hand = DensePasses(self.module) if is_dense(self.module) else None
 
@@ -65,13 +62,7 @@ class Trainable:
         self.descend(self.gradient(row_losses), learning_rate)
 
     def descend(self, gradient: Tensor, learning_rate: float) -> None:
-        # Adam's own kernel: its wrappers take several times as long, and import the compiler.
-        first, second = self._moments
-        torch._fused_adam_(
-            [self.weights], [gradient], [first], [second], [], [self._steps.add_(self._one)],
-            lr=learning_rate, beta1=self._betas[0], beta2=self._betas[1],
-            weight_decay=0.0, eps=1e-8, amsgrad=False, maximize=False,
-        )  # fmt: skip
+        self._optimiser.descend(gradient, learning_rate)
 
     def move_target(self, rate: float) -> None:
         self.target_weights.lerp_(self.weights, rate)
@@ -82,8 +73,7 @@ class Trainable:
         return {
             **{f"online.{name}": tensor for name, tensor in self.module.state_dict().items()},
             **{f"target.{name}": tensor for name, tensor in self.target.state_dict().items()},
-            **{f"adam.{order}": moment for order, moment in enumerate(self._moments, 1)},
-            "adam.steps": self._steps,
+            **self._optimiser.tensors(),
         }
 
     def state_dict(self) -> State:

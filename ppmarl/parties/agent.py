@@ -13,7 +13,14 @@ from ppmarl.arrays import Array, State
 from ppmarl.errors import PeerError
 from ppmarl.learning.actor import Actor
 from ppmarl.learning.local import Batch, Behaviour, LocalCritic, to_array
-from ppmarl.learning.memory import EpisodeMemory, Memory, RowMemory, Rows, blank_rows
+from ppmarl.learning.memory import (
+    EpisodeMemory,
+    LookaheadMemory,
+    Memory,
+    RowMemory,
+    Rows,
+    blank_rows,
+)
 from ppmarl.learning.networks import Architecture
 from ppmarl.learning.rewards import RewardScale
 from ppmarl.learning.trainable import Trainable
@@ -80,20 +87,23 @@ class Agent(Party, ABC):
         )
 
     def _make_memory(self) -> Memory:
+        config = self.config
         if sampling := self.session.sampling:
             return EpisodeMemory(self.spec, sampling, lambda: self.ledger.uses["sgd"])
-        return RowMemory(self.spec, self.config.memory_rows, self.config.rows)
+        if config.lookahead > 1:
+            return LookaheadMemory(self.spec, config, resumes_episodes=self.session.repeatable)
+        return RowMemory(self.spec, config.memory_rows, config.rows)
 
     def _trainable(self, module: nn.Module, input_widths: list[int]) -> Trainable:
         config = self.config
         if (sampling := self.session.sampling) is None:
-            return Trainable(module, config.device, config.adam_betas)
+            return Trainable(module, config.device, config.optimising)
         from ppmarl.learning.dp_sgd import Clipping, PrivateTrainable
 
         clipping = Clipping(
             sampling.steps, config.clip_norm, self.multiplier_of_one_part(), config.sample_episodes
         )
-        return PrivateTrainable(module, config.device, clipping, input_widths, config.adam_betas)
+        return PrivateTrainable(module, config.device, clipping, input_widths, config.optimising)
 
     def multiplier_of_one_part(self) -> float:
         """Under DP-SGD, every network of a team and its release see one sample: one mechanism."""

@@ -1,11 +1,11 @@
 """An agent that shares a key with its team, follows a coordinator's rounds, and checks replies."""
 
-import os
 from collections.abc import Callable
 from typing import cast
 
 import numpy as np
 
+from ppmarl import randomness
 from ppmarl.arrays import Array, State
 from ppmarl.errors import PeerError, SchemeError
 from ppmarl.parties.agent import Agent, Belongings
@@ -45,7 +45,7 @@ class KeyedAgent(Agent):
         session, maker = self.session, agent_address(self.members[0])
         if self.name == maker:
             public, secrets = session.scheme.generate(self.workload, len(self.members))
-            sampling = self.sampling_secret if session.repeatable else os.urandom(32)
+            sampling = self.sampling_secret if session.repeatable else randomness.secret()
             self.secret, *theirs = (TeamSecret(public, secret, sampling) for secret in secrets)
             for teammate, message in zip(self.teammates, theirs, strict=True):
                 self.send(teammate, message)

@@ -37,6 +37,7 @@ class Manifest(Struct, frozen=True):
     allowances: dict[str, Allowance]
     checkpoint: Checkpoint | None = None
     format: int = FORMAT
+    trace_checksum: int | None = None
 
 
 class _Version(Struct):

@@ -1,6 +1,5 @@
 """The updates of one process's parties, and what they leave in its run folder."""
 
-import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing
@@ -10,6 +9,7 @@ import msgspec
 import torch
 from msgspec.structs import replace
 
+from ppmarl import randomness
 from ppmarl.drivers.local import LocalDriver, Remote
 from ppmarl.learning.local import to_array
 from ppmarl.parties.party import COORDINATOR, WORLD
@@ -47,7 +47,9 @@ class Training:
         # meet a mechanism more often than the ledgers record.
         private = self.config.end_to_end or (self._federated and not self.session.repeatable)
         if plan.task.batch:
-            seed = secrets.randbits(128) if private else self.session.seed(_WORLD_STREAM)
+            seed = (
+                int.from_bytes(randomness.secret()) if private else self.session.seed(_WORLD_STREAM)
+            )
             batch = stack.enter_context(closing(plan.task.batch(self.config.copies, seed)))
         ledgers = {
             agent: folder.open_ledger(agent_address(agent), self.manifest)

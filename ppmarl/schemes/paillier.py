@@ -56,9 +56,15 @@ class Packing:
         ]
 
 
+@functools.lru_cache(maxsize=1)
+def _public_key(public: bytes) -> Any:
+    """Loading one builds tables for seconds, so the parties of a process share it."""
+    return phe.PublicKey.load_from(public)
+
+
 class PaillierHolder(KeyHolder):
     def __init__(self, packing: Packing, public: bytes, secret: bytes) -> None:
-        kit = phe.setup(phe.PublicKey.load_from(public), phe.SecretKey.load_from(secret))
+        kit = phe.setup(_public_key(public), phe.SecretKey.load_from(secret))
         self._packing, self._encryptor, self._decryptor = packing, kit.encryptor(), kit.decryptor()
 
     def encrypt(self, values: Array) -> bytes:
@@ -77,7 +83,7 @@ class PaillierHolder(KeyHolder):
 
 class PaillierEvaluator(Evaluator[Vector]):
     def __init__(self, packing: Packing, public: bytes) -> None:
-        kit = phe.setup(phe.PublicKey.load_from(public))
+        kit = phe.setup(_public_key(public))
         self._packing, self._encryptor, self._heu = packing, kit.encryptor(), kit.evaluator()
 
     def load(self, upload: bytes, rows: int) -> Vector:

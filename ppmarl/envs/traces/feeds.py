@@ -1,9 +1,8 @@
 """JSON records and GTFS-realtime feeds, as columns of text by role."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import polars as pl
@@ -15,6 +14,7 @@ from ppmarl.errors import TaskError
 
 _SAMPLE_RECORDS = 1000
 _CHUNK_RECORDS = 100_000
+_ONE_A_LINE = bytes.maketrans(b"\r\n\0", b"  \n")  # No JSON text can hold any of the three.
 _FEED_KEYS = {"header", "entity"}
 _FEED_COLUMNS = {
     "vehicle": "vehicle.vehicle.id",
@@ -93,12 +93,12 @@ def _records(data: bytes) -> list[Raw]:
 
 
 def _record_chunks(records: list[Raw], names: dict[str, str]) -> Iterator[pl.DataFrame]:
-    fields = [(role, Cell, None) for role in names]
-    record: Any = msgspec.defstruct("Record", fields, rename=names, gc=False)
-    decode = msgspec.json.Decoder(list[record]).decode
+    schema = dict.fromkeys(names.values(), pl.String)
     for start in range(0, len(records), _CHUNK_RECORDS):
-        chunk = decode(b"[%b]" % b",".join(records[start : start + _CHUNK_RECORDS]))
-        yield _texts(list(names), list(map(msgspec.structs.astuple, chunk)))
+        # Polars reads one record a line on every core, and an array on only one.
+        lines = b"\0".join(records[start : start + _CHUNK_RECORDS]).translate(_ONE_A_LINE)
+        chunk = pl.read_ndjson(lines, schema=schema)
+        yield pl.DataFrame({role: chunk[name] for role, name in names.items()})
 
 
 def _feed_chunks(feeds: list[Raw]) -> Iterator[pl.DataFrame]:
@@ -112,13 +112,13 @@ def _feed_chunks(feeds: list[Raw]) -> Iterator[pl.DataFrame]:
             time = seen.timestamp or feed.header.timestamp
             rows.append((name, time, where.latitude, where.longitude))
         if len(rows) >= _CHUNK_RECORDS:
-            yield _texts(NEEDED, rows)
+            yield _texts(rows)
             rows = []
-    yield _texts(NEEDED, rows)
+    yield _texts(rows)
 
 
-def _texts(roles: Sequence[str], rows: list[tuple[Cell, ...]]) -> pl.DataFrame:
+def _texts(rows: list[tuple[Cell, ...]]) -> pl.DataFrame:
     return pl.DataFrame(
         pl.Series(role, [row[place] for row in rows], pl.String, strict=False)
-        for place, role in enumerate(roles)
+        for place, role in enumerate(NEEDED)
     )

@@ -37,7 +37,7 @@ class CentralCoordinator(Coordinator):
         torch.default_generator.manual_seed(session.seed())
         self.specs = [[session.task.agents[agent] for agent in team] for team in session.teams]
         self.networks = [
-            Trainable(self.make_network(x), self.config.device, self.config.adam_betas)
+            Trainable(self.make_network(x), self.config.device, self.config.optimising)
             for x in self.specs
         ]
 

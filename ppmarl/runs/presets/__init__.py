@@ -56,7 +56,8 @@ def _for_task(task: Task, dp: str, given: Mapping[str, Any]) -> Settings:
             "imitation": 0.02,
         }
     if not mode and given.get("algo", "ppmarl") == "ppmarl" and is_continuous(task.spec):
-        return dict(CONTINUOUS)
+        releases = given.get("critic", "sum") != "sum" or given.get("release_loss")
+        return CONTINUOUS | ({"lookahead": 1} if releases else {})
     return dict(mode)
 
 

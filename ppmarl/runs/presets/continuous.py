@@ -4,15 +4,18 @@ from ppmarl.envs.batch import TaskSpec
 from ppmarl.runs.presets.modes import Settings
 
 CONTINUOUS: Settings = {
-    "critic_init_scale": 0.16,
+    "lookahead": 4,
+    "critic_init_scale": 0.07,
+    "local_steps": 6,
+    "local_epochs": 2,
     "actor_every": 2,
     "error_gain": 2.1,
-    "actor_lr": 1.5e-3,
-    "critic_lr": 3e-3,
+    "actor_lr": 1.4e-3,
+    "critic_lr": 2.3e-3,
     "adam_betas": (0.6, 0.98),
-    "target_rate": 0.75,
-    "exploration": 0.5,
-    "exploration_updates": 40,
+    "target_rate": 0.9,
+    "exploration": 0.55,
+    "exploration_updates": 60,
     "action_penalty": 0.015,
 }
 

@@ -22,7 +22,7 @@ _DRONE: Settings = {
     "episode_steps": STEPS,
     "eval_episodes": 2000,
 }
-QUICK: Settings = {
+_BRISK: Settings = {
     "updates": 80,
     "decay_updates": 64,
     "exploration": 0.18,
@@ -44,10 +44,16 @@ QUICK: Settings = {
     "target_rate": 1.0,
     "action_penalty": 0.0025,
 }
-"""PP-MARL's own schedule. It is too hasty for the baselines, and for the end-to-end DP modes."""
-# An MLP would have to learn each target's place in the observation apart from the others'.
-_CROWD_FROM = 10
-_CROWD: Settings = QUICK | {
+QUICK: Settings = _BRISK | {
+    "updates": 50, "decay_updates": 44, "exploration": 0.2, "exploration_updates": 9,
+    "steps_per_update": 4, "memory_rows": 2800, "local_steps": 6, "local_epochs": 3,
+    "error_gain": 2.0, "critic_init_scale": 0.28, "discount": 0.6, "action_penalty": 0.002,
+    "optimiser": "soap", "adam_betas": (0.48, 0.86),
+}  # fmt: skip
+"""PP-MARL's own. It is too hasty for discrete moves, the baselines and the end-to-end DP modes."""
+# An MLP must learn each target's place in the observation apart, and with six it learns nothing.
+_MOST_FOR_AN_MLP = 3
+_CROWD: Settings = _BRISK | {
     "updates": 100, "decay_updates": 96,
     "network": "pairwise", "hidden": (32, 32), "exploration": 0.25, "exploration_updates": 20,
     "copies": 128, "steps_per_update": 2, "memory_rows": 8192,
@@ -64,7 +70,7 @@ _DRONE_BY_MODE = {
 def drone_defaults(rules: DroneRules, dp: str, given: Mapping[str, Any]) -> Settings:
     quick: Settings = {}
     if given.get("algo", "ppmarl") == "ppmarl" and dp not in BY_MODE:
-        quick = _CROWD if _suits_pairwise(rules, given) else QUICK
+        quick = _CROWD if _suits_pairwise(rules, given) else _BRISK if rules.discrete else QUICK
     sized = {
         "reward_range": (-rules.collision_penalty, 1.0),
         "copies": rules.copies_within_memory(quick.get("copies", 1024)),
@@ -75,4 +81,5 @@ def drone_defaults(rules: DroneRules, dp: str, given: Mapping[str, Any]) -> Sett
 def _suits_pairwise(rules: DroneRules, given: Mapping[str, Any]) -> bool:
     own_networks = given.get("actor_module") or given.get("critic_module")
     possible = not (rules.discrete or rules.observation_range is not None or own_networks)
-    return possible and rules.drones >= _CROWD_FROM and given.get("network") != "mlp"
+    crowded = max(rules.drones, rules.targets) > _MOST_FOR_AN_MLP
+    return possible and given.get("network", "pairwise" if crowded else "mlp") == "pairwise"

@@ -1,0 +1,60 @@
+"""Rows that run on for several steps, against each copy's own history."""
+
+import numpy as np
+import pytest
+import toy_envs
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ppmarl.config import make_config
+from ppmarl.envs.tasks import open_task
+from ppmarl.errors import ConfigError
+from ppmarl.learning.memory import LookaheadMemory, blank_rows
+from ppmarl.runs.planning import make_plan
+
+SPEC = open_task(toy_envs.Clock, {}).spec.agents[0]
+
+
+@given(st.integers(0, 999), st.integers(2, 6), st.integers(1, 5), st.integers(5, 60))
+def test_a_row_ends_with_its_episode_or_at_the_present(seed, lookahead, copies, capacity):
+    steps, rng = 20, np.random.default_rng(seed)
+    sizes = {"copies": copies, "memory_rows": capacity, "rows": min(capacity, steps * copies)}
+    config = make_config(sizes | {"lookahead": lookahead, "local_steps": 1, "actor_every": 1})
+    memory = LookaheadMemory(SPEC, config, resumes_episodes=False)
+    rewards, luck = rng.normal(size=(steps, copies)), rng.uniform(size=(steps, copies))
+    ended, terminated = luck < 0.3, luck < 0.15
+    for step in range(steps):
+        rows = blank_rows(SPEC, copies)._replace(reward=rewards[step], continuing=~terminated[step])
+        rows.observation[:, 0] = rows.next_observation[:, 0] = step * copies + np.arange(copies)
+        memory.add(rows, ended[step])
+        if step == 16:  # After a resume, the world may start new episodes.
+            memory.load_state_dict(memory.state_dict())
+            ended[step] = True
+    sample = memory.sample(b"secret", 1)
+    for row, [number] in enumerate(sample.observation.astype(int)):
+        first, copy = divmod(number, copies)
+        last = first
+        while last + 1 < min(first + lookahead, steps) and not ended[last, copy]:
+            last += 1
+        discounts = config.discount ** np.arange(last + 1 - first)
+        assert sample.reward[row] == pytest.approx(discounts @ rewards[first : last + 1, copy])
+        assert sample.next_observation[row, 0] == last * copies + copy
+        assert sample.continuing[row] == pytest.approx(discounts[-1] * ~terminated[last, copy])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"critic": "linear"},
+        {"release_loss": True},
+        {"dp": "reward", "reward_range": (-9, 0)},
+        {"algo": "maddpg"},
+    ],
+)
+def test_it_is_off_wherever_noise_is_sized_for_one_step(settings):
+    spread = {"env": "mpe2.simple_spread_v4:parallel_env"}
+    usual = {"env_args": {"continuous_actions": True}, "teams": [["agent_0", "agent_1", "agent_2"]]}
+    assert make_plan(**spread, settings=usual).session.config.lookahead > 1
+    assert make_plan(**spread, settings=usual | settings).session.config.lookahead == 1
+    with pytest.raises(ConfigError, match="leave lookahead out"):
+        make_plan(**spread, settings=usual | settings | {"lookahead": 2})
