@@ -13,7 +13,7 @@ from ppmarl.schemes import Term, Workload, load_scheme
 from ppmarl.schemes.inspection import breaks_bound
 from ppmarl.schemes.plain import Plain
 
-FIVE = {"env_args": {"drones": 5}}
+FIVE = {"env_args": {"drones": 5}, "network": "mlp"}
 
 
 def weights(agents):

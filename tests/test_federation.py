@@ -24,7 +24,7 @@ from ppmarl.runs.folder import RunFolder
 # Each worker of pytest-xdist that ran one of these would pay for a fork server of its own.
 pytestmark = pytest.mark.xdist_group("federation")
 BRISK = Timing(deadline=2, patience=60)
-FOUR = {"env_args": {"drones": 4}}
+FOUR = {"env_args": {"drones": 4}, "network": "mlp"}
 
 
 def start_all(parties):

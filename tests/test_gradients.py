@@ -87,6 +87,7 @@ def one_exchange(env, settings):
         local_steps=1,
         local_epochs=1,
         error_gain=1,
+        critic_init_scale=1,
         release_every=1,
         dp="none",
         action_penalty=0,

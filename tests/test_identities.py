@@ -98,7 +98,7 @@ def test_a_sealed_key_opens_for_its_reader_alone_and_only_in_the_same_session(ke
 
 
 def agree(offered, terms):
-    plan = make_plan("drone", TINY | {"env_args": {"drones": 4}})
+    plan = make_plan("drone", TINY | {"env_args": {"drones": 4}, "network": "mlp"})
     settings = msgspec.to_builtins(plan.session.config) | offered
     start = Start("run", 1, None, [], 9, plan.task.spec, settings)
     session = make_plan(plan.task, local_settings(start, terms)).session

@@ -31,7 +31,7 @@ def test_a_row_ends_with_its_episode_or_at_the_present(seed, lookahead, copies, 
             memory.load_state_dict(memory.state_dict())
             ended[step] = True
     sample = memory.sample(b"secret", 1)
-    for row, [number] in enumerate(sample.observation.astype(int)):
+    for row, number in enumerate(sample.observation[:, 0].astype(int)):
         first, copy = divmod(number, copies)
         last = first
         while last + 1 < min(first + lookahead, steps) and not ended[last, copy]:

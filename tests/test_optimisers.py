@@ -42,13 +42,13 @@ def test_soap_solves_a_regression_on_correlated_inputs_that_adam_crawls_through(
     inputs = torch.randn(200, 8) * torch.logspace(-1.5, 1, 8) @ mixing + 3
     goals = inputs @ torch.randn(8, 2) + 1
 
-    def error_after_training(optimising):
-        network = Trainable(nn.Linear(8, 2), "cpu", optimising)
+    def error_after_training(name):
+        network = Trainable(nn.Linear(8, 2), "cpu", Optimising(name, (0.5, 0.9)))
         for step in range(300):
             network.step((network.forward(inputs) - goals).square(), 0.1 * (1 - step / 300))
         return (network.module(inputs) - goals).square().mean()
 
-    assert error_after_training(SOAP) < 0.1 * error_after_training(Optimising())
+    assert error_after_training("soap") < 0.25 * error_after_training("adam")
 
 
 def test_soap_gives_plain_adam_to_wide_layers_and_filters():

@@ -162,7 +162,7 @@ def test_evaluate_repeats_the_summary_and_needs_an_outside_task_named_again(trai
 def test_the_fast_evaluation_agrees_with_playing_the_pettingzoo_face(train):
     from ppmarl.runs.evaluation import _EVALUATION_STREAM
 
-    run, env = train(env_args={"targets": 40}), ppmarl.envs.drone.parallel_env(targets=40)
+    run, env = train(env_args={"targets": 256}), ppmarl.envs.drone.parallel_env(targets=256)
     policy, (seen, _), score = ppmarl.load_policy(run.path), env.reset(seed=_EVALUATION_STREAM), 0
     while env.agents:
         seen, _, _, _, infos = env.step(policy(seen))
@@ -240,6 +240,10 @@ def test_logs_are_aligned_by_step_id_and_teach_the_favour(tmp_path):
         out=tmp_path / "run",
     )
     assert run.summary["score"] is None
+    with pytest.raises(ConfigError, match="lookahead needs a simulator"):
+        ppmarl.train(
+            "logs", env_args={"folder": tmp_path / "logs"}, lookahead=2, out=tmp_path / "x"
+        )
     assert ppmarl.evaluate(run.path, env=toy_envs.Favour)["agent_scores"]["b"] == 9
     _, rows = write_logs(tmp_path / "more", steps=9, policy=ppmarl.load_policy(run.path))
     assert {row[2] for row in rows["a"]} == {1}

@@ -74,6 +74,8 @@ def make_plan(
     arguments = resumed.config.env_args | arguments if resumed else arguments
     task = env if isinstance(env, Task) else open_task(env, arguments)
     config = _continued(resumed, task, given) if resumed else presets.resolve(task, given)
+    if config.lookahead > 1 and task.spec.logged_steps:
+        raise ConfigError("lookahead needs a simulator, not logs; leave lookahead out")
     scheme = scheme or load_scheme(config.scheme, config.scheme_args)
     _check_scheme_suits(scheme, config)
     _check_device(config.device)

@@ -6,6 +6,7 @@ import json
 import sys
 from contextlib import redirect_stdout, suppress
 
+import numpy as np
 import torch
 from race import RACES, Finished, Referee
 
@@ -21,6 +22,7 @@ def trial(library, task, settings, seed, cap):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    np.empty(30 << 20, np.uint8)  # As ppmarl does for itself: glibc then keeps freed arrays.
     results = sys.stdout
     with redirect_stdout(sys.stderr):
         library = importlib.import_module(f"with_{sys.argv[1].lower()}")

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,7 @@ from ppmarl.envs.traces.tables import Table
 from ppmarl.errors import TaskError
 
 _SAMPLE_RECORDS = 1000
-_CHUNK_RECORDS = 100_000
+_CHUNK_RECORDS = 25_000
 _ONE_A_LINE = bytes.maketrans(b"\r\n\0", b"  \n")  # No JSON text can hold any of the three.
 _FEED_KEYS = {"header", "entity"}
 _FEED_COLUMNS = {
@@ -93,12 +94,18 @@ def _records(data: bytes) -> list[Raw]:
 
 
 def _record_chunks(records: list[Raw], names: dict[str, str]) -> Iterator[pl.DataFrame]:
-    schema = dict.fromkeys(names.values(), pl.String)
-    for start in range(0, len(records), _CHUNK_RECORDS):
-        # Polars reads one record a line on every core, and an array on only one.
-        lines = b"\0".join(records[start : start + _CHUNK_RECORDS]).translate(_ONE_A_LINE)
-        chunk = pl.read_ndjson(lines, schema=schema)
-        yield pl.DataFrame({role: chunk[name] for role, name in names.items()})
+    """`records` is emptied, so that its memory is freed as the table grows."""
+
+    def read(chunk: list[Raw]) -> pl.DataFrame:
+        lines = b"\0".join(chunk).translate(_ONE_A_LINE)  # Polars is much slower on an array.
+        table = pl.read_ndjson(lines, schema=dict.fromkeys(names.values(), pl.String))
+        return pl.DataFrame({role: table[name] for role, name in names.items()})
+
+    with ThreadPoolExecutor(2) as pool:  # One thread makes lines while the other parses.
+        starts = range(0, len(records), _CHUNK_RECORDS)
+        tables = pool.map(read, (records[n : n + _CHUNK_RECORDS] for n in starts))
+        records.clear()
+        yield from tables
 
 
 def _feed_chunks(feeds: list[Raw]) -> Iterator[pl.DataFrame]:

@@ -89,7 +89,7 @@ def read_trace(
     rows = pl.concat(parts)
     dropped = dict(rows["fault"].drop_nulls().value_counts(sort=True).iter_rows())
     fixes = rows.filter(pl.col("fault").is_null()).drop("fault")
-    del rows, parts  # They are as large as what remains.
+    del rows, parts, table  # They are as large as what remains.
     if fixes.is_empty():
         raise TaskError(f"no usable fix in {', '.join(names)}; dropped: {dropped or 'nothing'}")
     if 0 < fixes["offset"].null_count() < len(fixes):
