@@ -1,5 +1,6 @@
 """Real processes on loopback, under mutual TLS."""
 
+import functools
 import json
 import os
 import signal
@@ -83,19 +84,26 @@ def test_kills_and_a_freeze_change_no_weight_and_no_count_of_bytes(train, tmp_pa
     )
 
 
+def dawdle_while(flag, progress):
+    if flag.exists():
+        time.sleep(0.25)
+
+
 def test_three_go_on_without_a_fourth_who_later_rejoins_with_its_budget(tmp_path):
     private = {"critic": "linear", "release_every": 4, "updates": 60, "checkpoint_every": 4}
     with rehearsal("drone", tmp_path, TINY | FOUR | private, BRISK) as parties:
+        slow = tmp_path / "slow"  # Or the run might end before the fourth is back.
+        parties.jobs["agent_1"].keywords["progress"] = functools.partial(dawdle_while, slow)
         start_all(parties)
         wait_for_checkpoint(parties, lambda saved: saved["checkpoint"]["update"])
+        slow.touch()
         kill(parties, "agent_0")
         ledger = tmp_path / "sites/agent_0/agent_0/ledger.json"
         spent = json.loads(ledger.read_text())["uses"]["release"]
         wait_for_checkpoint(parties, lambda saved: saved["absent"] == [0])
-        os.kill(parties.processes["agent_1"].pid, signal.SIGSTOP)  # Or the run might end first.
         parties.start("agent_0")
-        time.sleep(1.5)
-        os.kill(parties.processes["agent_1"].pid, signal.SIGCONT)
+        wait_for_checkpoint(parties, lambda saved: saved["absent"] == [])
+        slow.unlink()
         summary = parties.finish()
     assert (summary["updates"], summary["absent"]) == (60, [])
     assert 0 < spent < json.loads(ledger.read_text())["uses"]["release"] <= 15
@@ -175,10 +183,12 @@ def test_bad_callers_are_refused_with_the_cause_and_the_others_carry_on(tmp_path
         assert "malformed" in refusal(knock(parties, mine, [b"PPMC\xc1"])).details()
         oversized = bytes(links.LARGEST_MESSAGE + 1)
         assert "larger than max" in refusal(knock(parties, mine, [oversized])).details()
-        first = knock(parties, mine)
-        time.sleep(0.5)
-        assert "duplicate of agent_0" in refusal(knock(parties, mine)).details()
-        first.hang_up()
+        twins = [knock(parties, mine) for _ in range(2)]
+        while not any(call.done() for call in twins):
+            time.sleep(0.01)
+        admitted, refused = sorted(twins, key=lambda call: call.done())
+        assert "duplicate of agent_0" in refusal(refused).details()
+        admitted.hang_up()
 
         making.provision(tmp_path / "another", 3)
         job = parties.jobs["agent_0"]

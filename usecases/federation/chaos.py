@@ -20,7 +20,10 @@ from ppmarl.parties.party import Party
 
 FAULTS_EACH = 30
 TIMING = Timing(deadline=2, patience=120)
-SMALL = {"rows": 256, "copies": 64, "memory_rows": 2048, "hidden": [16], "eval_episodes": 100}
+SMALL = {
+    "rows": 256, "copies": 64, "memory_rows": 2048, "steps_per_update": 1, "eval_episodes": 100,
+    "network": "mlp", "hidden": [16], "local_steps": 2, "local_epochs": 1,
+}  # fmt: skip
 RELEASING = {"critic": "linear", "release_every": 5, "checkpoint_every": 10, "updates": 1000}
 
 
