@@ -60,3 +60,14 @@ def test_soap_gives_plain_adam_to_wide_layers_and_filters():
         return network.weights
 
     torch.testing.assert_close(weights_after_training(SOAP), weights_after_training(Optimising()))
+
+
+def test_soap_keeps_its_bases_orthogonal_with_dead_units_and_gradients_of_any_size():
+    for _ in range(300):
+        network = Trainable(nn.Linear(41, 41, bias=False), "cpu", SOAP)
+        sizes = 10 ** (-8 * torch.rand(41, 1)) * (torch.rand(41, 1) < torch.rand(1))
+        gradient = sizes * torch.randn(41, 41) * 10 ** (-16 * torch.rand(1))
+        network.descend(gradient.ravel(), 0.1)
+        for side in (1, 2):
+            basis = torch.from_numpy(network.state_dict()[f"soap.0.{side}"])
+            torch.testing.assert_close(basis.T @ basis, torch.eye(41), atol=1e-4, rtol=0)

@@ -366,6 +366,7 @@ def test_the_lower_bound_of_a_perfect_guesser_is_clopper_and_pearsons():
     assert lower_bound(np.random.default_rng(0).normal(size=300), planted, 0, 0.95) == 0
 
 
+@pytest.mark.xdist_group("canaries")  # So that only one worker calibrates their noise.
 @pytest.mark.parametrize("fault", [None, "noise", "clipping"])
 def test_canaries_catch_broken_dp_sgd_and_pass_the_real_one(monkeypatch, fault):
     def unclipped(self, losses):

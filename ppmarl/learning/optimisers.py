@@ -46,9 +46,8 @@ class _Layer:
     def _turn(self) -> None:
         """Move to the recent gradients' eigenvectors, and take Adam's moments along."""
         sides = np.hstack(list(self.recent)), np.vstack(list(self.recent)).T
-        # Torch's solver stays in single precision, so it is quicker than NumPy's.
-        spreads = (torch.from_numpy(side @ side.T).nan_to_num_() for side in sides)
-        bases = [torch.linalg.eigh(spread).eigenvectors.numpy() for spread in spreads]
+        # NumPy solves in double precision. In single, as torch would, dead units can make it fail.
+        bases = [np.linalg.eigh(np.nan_to_num(side @ side.T))[1] for side in sides]
         left, right = (new.T @ old for new, old in zip(bases, self.bases, strict=True))
         self._first[:] = left @ self._first @ right.T
         self._second[:] = left**2 @ self._second @ right.T**2
