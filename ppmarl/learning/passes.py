@@ -63,7 +63,8 @@ class AutogradPasses:
         free = torch.from_numpy(action).to(features).requires_grad_()
         outputs = self._owner.module(features, free)
         back = torch.from_numpy(pull(outputs.numpy(force=True))).to(outputs)
-        [slope] = torch.autograd.grad(outputs, free, back, materialize_grads=True)
+        # As one number, since passing `back` to autograd would make it import SymPy.
+        [slope] = torch.autograd.grad((outputs * back).sum(), free, materialize_grads=True)
         return slope.numpy(force=True)
 
 
