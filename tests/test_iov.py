@@ -161,6 +161,9 @@ def test_training_learns_and_resumes_exactly(train, tmp_path):
     first = train("iov", updates=3, **trace, **OPEN)
     resumed = ppmarl.train("iov", out=first.path, resume=True, updates=6)
     assert resumed.summary["score"] == train("iov", updates=6, **trace, **OPEN).summary["score"]
+    checksum = str(make_plan("iov", trace).task.trace_checksum).encode()
+    holders = [x for x in first.path.rglob("*") if x.is_file() and checksum in x.read_bytes()]
+    assert [x.parent.name for x in holders] == ["world"]
     write_day(tmp_path / "day.csv", vehicles=31)
     with pytest.raises(ConfigError, match="the trace has changed"):
         ppmarl.train("iov", out=first.path, resume=True, updates=9)

@@ -37,7 +37,6 @@ class Manifest(Struct, frozen=True):
     allowances: dict[str, Allowance]
     checkpoint: Checkpoint | None = None
     format: int = FORMAT
-    trace_checksum: int | None = None
 
 
 class _Version(Struct):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ppmarl import randomness
 from ppmarl.drivers.local import LocalDriver, Remote
+from ppmarl.errors import ConfigError
 from ppmarl.learning.local import to_array
 from ppmarl.parties.party import COORDINATOR, WORLD
 from ppmarl.parties.private_coordinator import PrivateCoordinator
@@ -61,7 +62,10 @@ class Training:
             self.driver.world.secret_seed = private
         if checkpoint := self.manifest.checkpoint:
             for name, party in self.driver.parties.items():
-                party.load_state_dict(folder.read_checkpoint(name, checkpoint.update))
+                state = folder.read_checkpoint(name, checkpoint.update)
+                if name == WORLD and state.get("trace") != plan.task.trace_checksum:
+                    raise ConfigError("cannot resume: the trace has changed since the run read it")
+                party.load_state_dict(state)
             self.driver.meter.load_state_dict(checkpoint.meter)
             self.update = checkpoint.update
             self._cpu_origin -= checkpoint.cpu_seconds
@@ -122,6 +126,8 @@ class Training:
             checkpoint = Checkpoint(self.update, self.cpu_seconds, driver.meter.state_dict())
             self.manifest = replace(self.manifest, checkpoint=checkpoint)
             states = {name: party.state_dict() for name, party in driver.parties.items()}
+            if driver.world:  # It would confirm a guess at the trace, so only the world keeps it.
+                states[WORLD]["trace"] = self.plan.task.trace_checksum
             folder.commit(self.manifest, self.update, states)
         folder.drop_other_checkpoints(driver.parties, self.worth_keeping(checkpoint))
         for agent in driver.agents:

@@ -91,9 +91,7 @@ def make_plan(
     else:
         teams = _teams(task, config)
         allowances = plan_allowances(config, teams, finite_data=task.spec.logged_steps > 0)
-        manifest = Manifest(
-            config, task.spec, teams, allowances, trace_checksum=task.trace_checksum
-        )
+        manifest = Manifest(config, task.spec, teams, allowances)
     sgd = manifest.allowances.get("sgd")
     sampling = episode_sampling(config, sgd) if sgd else None
     rules = _aggregators(config, rule, manifest.teams, scheme)
@@ -133,8 +131,6 @@ def _continued(resumed: Manifest, task: Task, given: dict[str, Any]) -> Config:
         )
     if task.spec.logged_steps != resumed.task.logged_steps:
         raise ConfigError("cannot resume: the logs have changed since the run read them")
-    if task.trace_checksum != resumed.trace_checksum:
-        raise ConfigError("cannot resume: the trace has changed since the run read it")
     if resumed.checkpoint and config.updates < resumed.checkpoint.update:
         raise ConfigError(
             f"cannot resume with updates = {config.updates}: "
