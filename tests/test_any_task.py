@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from pettingzoo.utils import parallel_to_aec
 
 import ppmarl
-from ppmarl.envs.adapter import ParallelBatch
-from ppmarl.envs.layouts import describe_agent
 from ppmarl.errors import ConfigError, TaskError
-from ppmarl.learning.heads import make_head
-from ppmarl.learning.rewards import VALUE_RANGE
+from ppmarl.nn.heads import make_head
+from ppmarl.simulation.adapter import ParallelSimulator
+from ppmarl.simulation.spaces import describe_agent
+from ppmarl.team.reward_scale import VALUE_RANGE
 
 LEARN = OPEN | {
     "rows": 256,
@@ -118,7 +118,7 @@ def test_every_episode_of_every_copy_gets_its_own_seed(seed):
             return super().reset(seed)
 
     for _ in range(2):
-        batch = ParallelBatch(Noting, 5, seed)
+        batch = ParallelSimulator(Noting, 5, seed)
         batch.step([np.zeros((5, 1), int)] * 2)
     assert None not in seeds
     assert len(set(seeds)) == 10

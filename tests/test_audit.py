@@ -15,8 +15,8 @@ from ppmarl.audit.counting import multiply_adds
 from ppmarl.audit.formats import render
 from ppmarl.audit.table_one import run_audit, verify_audit
 from ppmarl.errors import RunFolderError
-from ppmarl.parties.party import Party
 from ppmarl.privacy.accounting import Mechanism
+from ppmarl.protocol.party import Party
 from ppmarl.runs.sweep import estimate
 from ppmarl.schemes import Capability, plain
 

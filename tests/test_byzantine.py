@@ -6,12 +6,12 @@ import torch
 from conftest import OPEN, make_driver
 
 from ppmarl.errors import PeerError, PpmarlError
-from ppmarl.parties import messages
-from ppmarl.parties.coordinator import TeamError
-from ppmarl.parties.wire import read_frame
+from ppmarl.protocol import messages
+from ppmarl.protocol.wire import read_frame
 from ppmarl.schemes import Term, Workload, load_scheme
 from ppmarl.schemes.inspection import breaks_bound
 from ppmarl.schemes.plain import Plain
+from ppmarl.team.coordinator import TeamError
 
 FIVE = {"env_args": {"drones": 5}, "network": "mlp"}
 

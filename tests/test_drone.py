@@ -18,7 +18,7 @@ SETTINGS = [
 
 
 def placed(drones, targets, **rules):
-    batch = drone.DroneBatch(drone.DroneRules(len(drones), len(targets), **rules), 1, seed=0)
+    batch = drone.DroneSimulator(drone.DroneRules(len(drones), len(targets), **rules), 1, seed=0)
     places = np.array([*drones, *targets], dtype=float)
     batch.load_state_dict(batch.state_dict() | {"places": places})
     return batch
@@ -82,7 +82,7 @@ def flown_by_hand(drones, targets):
 
 @given(st.integers(0, 10**6), st.integers(1, 3), st.integers(3, 4))
 def test_oracle_equals_brute_force(seed, drones, targets):
-    batch = drone.DroneBatch(drone.DroneRules(drones, targets), 1, seed)
+    batch = drone.DroneSimulator(drone.DroneRules(drones, targets), 1, seed)
     expected = flown_by_hand(batch.drones[:, 0].tolist(), batch.targets[:, 0].tolist())
     assert drone.oracle_scores(batch.drones, batch.targets).tolist() == [expected]
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 from conftest import make_driver
 
-from ppmarl.learning.local import VALUE_GAIN
-from ppmarl.learning.trainable import flatten
+from ppmarl.algorithms.local import VALUE_GAIN
+from ppmarl.nn.trainable import flatten
 
 CRITICS = {
     "sum": {},

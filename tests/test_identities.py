@@ -20,7 +20,7 @@ from ppmarl.federation.links import Listener
 from ppmarl.federation.roster import read_identity, read_key
 from ppmarl.federation.sealing import Sealer
 from ppmarl.federation.terms import enforce, local_settings
-from ppmarl.parties.wire import kind_of, read_frame
+from ppmarl.protocol.wire import kind_of, read_frame
 from ppmarl.runs.planning import make_plan
 
 

@@ -239,7 +239,7 @@ def test_the_gridworld_trains_and_is_scored_by_name(tmp_path):
 
 
 def test_tasks_load_no_table_library_or_solver_until_needed():
-    code = "import sys, ppmarl.envs.tasks; print({'polars', 'clarabel'} & set(sys.modules))"
+    code = "import sys, ppmarl.runs.tasks; print({'polars', 'clarabel'} & set(sys.modules))"
     assert python("-c", code).stdout.strip() == "set()"
 
 

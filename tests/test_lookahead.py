@@ -6,11 +6,11 @@ import toy_envs
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ppmarl.buffers.replay import LookaheadMemory, blank_rows
 from ppmarl.config import make_config
-from ppmarl.envs.tasks import open_task
 from ppmarl.errors import ConfigError
-from ppmarl.learning.memory import LookaheadMemory, blank_rows
 from ppmarl.runs.planning import make_plan
+from ppmarl.runs.tasks import open_task
 
 SPEC = open_task(toy_envs.Clock, {}).spec.agents[0]
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from ppmarl.config import Optimising
-from ppmarl.learning.trainable import Trainable
+from ppmarl.nn.trainable import Trainable
 
 SOAP = Optimising("soap")
 

@@ -7,8 +7,8 @@ import torch
 from conftest import OPEN, make_driver
 
 import ppmarl
+from ppmarl.envs.drone.networks import describe
 from ppmarl.errors import ConfigError
-from ppmarl.learning.pairwise import describe
 from ppmarl.runs.planning import make_plan
 
 

@@ -6,11 +6,11 @@ import torch
 from conftest import make_driver
 
 from ppmarl.audit.counting import multiply_adds
-from ppmarl.envs.layouts import Field
 from ppmarl.errors import ConfigError
-from ppmarl.learning.networks import Network
-from ppmarl.learning.passes import AutogradPasses, DensePasses
-from ppmarl.learning.trainable import Trainable
+from ppmarl.nn.networks import Network
+from ppmarl.nn.passes import AutogradPasses, DensePasses
+from ppmarl.nn.trainable import Trainable
+from ppmarl.simulation.spaces import Field
 
 
 @pytest.mark.parametrize("hidden", [(), (7,), (9, 4, 6)])

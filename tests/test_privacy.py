@@ -18,18 +18,18 @@ from test_runs import write_logs
 from torch import nn
 
 import ppmarl
+from ppmarl.algorithms import agent as agent_module
 from ppmarl.audit.canaries import audit_privacy, lower_bound
+from ppmarl.buffers.replay import EpisodeMemory, EpisodeSampling, blank_rows
 from ppmarl.errors import BudgetError, ConfigError
-from ppmarl.learning import dp_sgd
-from ppmarl.learning.dp_sgd import Clipping, PrivateTrainable
-from ppmarl.learning.memory import EpisodeMemory, EpisodeSampling, blank_rows
-from ppmarl.learning.networks import Architecture, mlp
-from ppmarl.learning.trainable import flatten
-from ppmarl.parties import agent as agent_module
-from ppmarl.parties.wire import read_frame
+from ppmarl.nn import dp_sgd
+from ppmarl.nn.dp_sgd import Clipping, PrivateTrainable
+from ppmarl.nn.networks import Architecture, mlp
+from ppmarl.nn.trainable import flatten
 from ppmarl.privacy.accounting import Mechanism, calibrate, spent
 from ppmarl.privacy.ledger import Allowance, Ledger
 from ppmarl.privacy.noise import Sensitivity, add_noise
+from ppmarl.protocol.wire import read_frame
 
 SGD = {"dp": "sgd", "sample_episodes": 16, "memory_episodes": 16, "steps_per_update": 5}
 DISTRIBUTIONS = {"gaussian": "norm", "laplace": "laplace"}

@@ -13,8 +13,8 @@ from scipy import stats
 from tenseal import sealapi as seal
 
 from ppmarl.errors import PeerError
-from ppmarl.parties import messages
-from ppmarl.parties.wire import Frame, read_frame, write_frame
+from ppmarl.protocol import messages
+from ppmarl.protocol.wire import Frame, read_frame, write_frame
 from ppmarl.schemes import KeyHolder
 from ppmarl.schemes.ckks.context import Packet
 from ppmarl.schemes.conformance.secrecy import reachable

@@ -8,8 +8,8 @@ import torch
 from scipy.spatial import KDTree
 
 from ppmarl.arrays import Array
-from ppmarl.learning.networks import mlp
-from ppmarl.learning.trainable import Trainable
+from ppmarl.nn.networks import mlp
+from ppmarl.nn.trainable import Trainable
 from ppmarl.privacy.accounting import Mechanism
 from ppmarl.privacy.releases import blur_release
 

@@ -15,10 +15,10 @@ from scipy.stats import beta
 
 from ppmarl import randomness
 from ppmarl.arrays import Array
-from ppmarl.drivers.local import LocalDriver
+from ppmarl.buffers.replay import RowMemory, blank_rows
 from ppmarl.errors import ConfigError
-from ppmarl.learning.dp_sgd import PrivateTrainable
-from ppmarl.learning.memory import RowMemory, blank_rows
+from ppmarl.nn.dp_sgd import PrivateTrainable
+from ppmarl.protocol.driver import LocalDriver
 from ppmarl.runs.planning import make_plan
 from ppmarl.schemes.plain import Plain
 

@@ -9,21 +9,21 @@ import msgspec
 import numpy as np
 import torch
 
+from ppmarl.algorithms.budget import plan_allowances
 from ppmarl.arrays import Array, State
 from ppmarl.audit.approaches import APPROACHES, ENCRYPTED_MADDPG, IdentityCritic
 from ppmarl.audit.attacks import difference_losses, strongest_attack
 from ppmarl.audit.counting import multiply_adds
 from ppmarl.audit.records import Request, write_record
-from ppmarl.audit.views import Stakeout, Table
-from ppmarl.envs.tasks import DRONE
+from ppmarl.audit.views import Table, Wiretap
 from ppmarl.errors import PpmarlError
-from ppmarl.parties.budget import plan_allowances
 from ppmarl.privacy.accounting import Mechanism
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.planning import Plan, make_plan
 from ppmarl.runs.policy import Policy
 from ppmarl.runs.presets import shared_with_baselines
 from ppmarl.runs.sweep import finish_run
+from ppmarl.runs.tasks import DRONE
 from ppmarl.runs.training import own_torch_state
 
 _KNOWN_EPISODES, _HELD_OUT_EPISODES = 2**65, 2**66  # Apart from training's and scoring's seeds.
@@ -73,11 +73,11 @@ def _measure(request: Request, name: str, seed: int, out: Path) -> State:
     modules = {key: value for key, value in settings.items() if key.endswith("_module")}
     plan = make_plan(request.env, modules, resumed=folder.read_manifest())
     states = {x: folder.read_checkpoint(x, summary["updates"]) for x in _learners(out, plan)}
-    stakeout = Stakeout(plan, states)
-    known = stakeout.record(_KNOWN_EPISODES + seed, _KNOWN_EXCHANGES)
-    held_out = stakeout.record(_HELD_OUT_EPISODES + seed, 1)
+    wiretap = Wiretap(plan, states)
+    known = wiretap.record(_KNOWN_EPISODES + seed, _KNOWN_EXCHANGES)
+    held_out = wiretap.record(_HELD_OUT_EPISODES + seed, 1)
     kept = ("score", "updates", "rows_per_update", "update_ms", "exchange_ms", "bytes")
-    record = {key: summary[key] for key in kept} | _counts(plan, stakeout)
+    record = {key: summary[key] for key in kept} | _counts(plan, wiretap)
     if name == "PP-MARL-sum" and "reply" in held_out:
         record["differencing"] = _differencing(plan, held_out["reply"][:, 0])
     return record | {"attacks": _attacks(known, held_out)}
@@ -95,9 +95,9 @@ def _measure_untrained(env: str, settings: dict[str, Any]) -> State:
     plan = make_plan(
         env, settings | {"q_size": width, "critic_hidden": hidden, "critic_module": IdentityCritic}
     )
-    stakeout = Stakeout(plan, {})
-    known, held_out = stakeout.record(_KNOWN_EPISODES, 1), stakeout.record(_HELD_OUT_EPISODES, 1)
-    meter, updates = stakeout.driver.meter, 2
+    wiretap = Wiretap(plan, {})
+    known, held_out = wiretap.record(_KNOWN_EPISODES, 1), wiretap.record(_HELD_OUT_EPISODES, 1)
+    meter, updates = wiretap.driver.meter, 2
     costs = {
         "updates": updates,
         "rows_per_update": plan.session.rows,
@@ -105,14 +105,14 @@ def _measure_untrained(env: str, settings: dict[str, Any]) -> State:
         "exchange_ms": meter.exchange_seconds / updates * 1e3,
         "bytes": {phase: dict(counts) for phase, counts in meter.traffic.items()},
     }
-    return costs | _counts(plan, stakeout) | {"attacks": _attacks(known, held_out)}
+    return costs | _counts(plan, wiretap) | {"attacks": _attacks(known, held_out)}
 
 
-def _counts(plan: Plan, stakeout: Stakeout) -> State:
-    driver, rows = stakeout.driver, plan.session.config.copies
-    stakeout.scheme.calls.clear()
-    training = multiply_adds(stakeout.next_exchange)
-    calls = dict(stakeout.scheme.calls) if stakeout.scheme.security_bits else {}
+def _counts(plan: Plan, wiretap: Wiretap) -> State:
+    driver, rows = wiretap.driver, plan.session.config.copies
+    wiretap.scheme.calls.clear()
+    training = multiply_adds(wiretap.next_exchange)
+    calls = dict(wiretap.scheme.calls) if wiretap.scheme.security_bits else {}
     driver.meter.reset()
     driver.collect(1)
     policy = Policy([agent.behaviour.actor for agent in driver.agents], plan.session.teams)

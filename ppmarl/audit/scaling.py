@@ -6,8 +6,8 @@ from ppmarl.audit.records import SCALING, Request, write_record
 from ppmarl.bench.exchanges import Exchange
 from ppmarl.bench.timing import median_ms
 from ppmarl.errors import SchemeError
-from ppmarl.learning.critics import supported_critics
 from ppmarl.schemes import load_scheme
+from ppmarl.team.critics import supported_critics
 
 USUAL_AGENTS, USUAL_ROWS = 3, 2048
 _AGENTS, _ROWS = (3, 8, 16, 32, 64), (512, 2048, 8192, 32_768)

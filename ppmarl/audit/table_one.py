@@ -15,10 +15,10 @@ from ppmarl.audit.measure import measure
 from ppmarl.audit.plots import TITLES, draw_plots
 from ppmarl.audit.records import REQUEST_FILE, SCALING, Request, read_request, record_path
 from ppmarl.audit.scaling import measure_scaling
-from ppmarl.drivers.pools import Workers, in_parallel
 from ppmarl.errors import ConfigError, RunFolderError
 from ppmarl.runs.folder import exclusively, holds_other_files
 from ppmarl.runs.planning import make_plan
+from ppmarl.runs.pools import Workers, in_parallel
 from ppmarl.storage import write_atomically
 
 _SEEDS, _MOST_SEEDS = 3, 100

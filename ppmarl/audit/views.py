@@ -12,18 +12,18 @@ from typing import cast
 import msgspec
 import numpy as np
 
+from ppmarl.algorithms.local import to_array
 from ppmarl.arrays import Array, State
 from ppmarl.audit.counting import CountingScheme
-from ppmarl.envs.batch import Batch
-from ppmarl.envs.drone.core import SIDE, DroneBatch, fly
-from ppmarl.learning.local import to_array
-from ppmarl.learning.memory import RowMemory, Rows
-from ppmarl.parties import messages
-from ppmarl.parties.party import COORDINATOR
-from ppmarl.parties.private_agent import PrivateAgent
-from ppmarl.parties.wire import Envelope, read_frame
-from ppmarl.parties.world import World
+from ppmarl.buffers.replay import RowMemory, Rows
+from ppmarl.envs.drone.core import SIDE, DroneSimulator, fly
+from ppmarl.protocol import messages
+from ppmarl.protocol.party import COORDINATOR
+from ppmarl.protocol.wire import Envelope, read_frame
+from ppmarl.protocol.world import World
 from ppmarl.runs.planning import Plan
+from ppmarl.simulation.simulator import Simulator
+from ppmarl.team.exchange import PrivateAgent
 
 Table = dict[str, Array]
 """Columns by name, all with the same rows."""
@@ -32,7 +32,7 @@ _BYTES_A_ROW = 4
 _QUIET_EVERY = 50  # Rounds 2 to 9 after a multiple of this carry no release and no rescaling.
 
 
-class Stakeout:
+class Wiretap:
     """Plays fresh episodes with a run's parties, and notes what its largest team is told."""
 
     def __init__(self, plan: Plan, states: dict[str, State]) -> None:
@@ -93,17 +93,17 @@ class Stakeout:
         steps = max(math.ceil(exchanges * config.rows / config.copies), session.warm_up_steps)
         world.batch.close()
         world.batch = cast(
-            Batch, self._plan.task.batch and self._plan.task.batch(config.copies, seed)
+            Simulator, self._plan.task.batch and self._plan.task.batch(config.copies, seed)
         )
         for agent in self.driver.agents:
             agent.memory = RowMemory(agent.spec, steps * config.copies, config.rows)
         flights = []
         for _ in range(steps):
             self._frames.clear()
-            if isinstance(batch := world.batch, DroneBatch):
+            if isinstance(batch := world.batch, DroneSimulator):
                 drones, targets = batch.drones, batch.targets
             self.driver.collect(1)
-            if isinstance(batch, DroneBatch):
+            if isinstance(batch, DroneSimulator):
                 acts = [
                     x.actions for x in self._received(world.name) if isinstance(x, messages.Act)
                 ]

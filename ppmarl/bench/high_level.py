@@ -10,8 +10,8 @@ import tenseal as ts
 
 from ppmarl import randomness
 from ppmarl.arrays import Array
-from ppmarl.learning.critics.base import Weights
 from ppmarl.schemes.base import REPLY_NOISE
+from ppmarl.team.critics.base import Weights
 
 
 class Tuning(NamedTuple):

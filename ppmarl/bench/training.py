@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from ppmarl.bench.timing import Figure, median_ms
-from ppmarl.drivers.local import LocalDriver
-from ppmarl.envs.drone import DroneBatch, DroneRules
+from ppmarl.envs.drone import DroneRules, DroneSimulator
 from ppmarl.errors import TaskError
-from ppmarl.learning.networks import mlp
-from ppmarl.learning.trainable import Trainable
+from ppmarl.nn.networks import mlp
+from ppmarl.nn.trainable import Trainable
+from ppmarl.protocol.driver import LocalDriver
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.training import train
 
@@ -31,10 +31,10 @@ def warm_driver(env: str, **settings: Any) -> LocalDriver:
 
 def drone_steps() -> Iterator[Figure]:
     for copies in (1024, 10_240):
-        batch = DroneBatch(DroneRules(), copies, seed=0)
+        batch = DroneSimulator(DroneRules(), copies, seed=0)
         actions = list(np.random.default_rng(0).uniform(-1, 1, (3, copies, 2)).astype(np.float32))
 
-        def episode(batch: DroneBatch = batch, actions: Any = actions) -> None:
+        def episode(batch: DroneSimulator = batch, actions: Any = actions) -> None:
             for _ in range(10):
                 batch.step(actions)
 
@@ -85,7 +85,7 @@ def privacy_overhead() -> Iterator[Figure]:
 
 
 def dp_sgd_step() -> Iterator[Figure]:
-    from ppmarl.learning.dp_sgd import Clipping, PrivateTrainable
+    from ppmarl.nn.dp_sgd import Clipping, PrivateTrainable
 
     def step(network: Trainable, rows: torch.Tensor) -> None:
         network.step(network.forward(rows).square(), 1e-4)

@@ -12,8 +12,8 @@ app = typer.Typer(rich_markup_mode=None)
 
 
 def _describe(name: str) -> dict[str, Any]:
-    from ppmarl.learning.critics import supported_critics
     from ppmarl.schemes import load_scheme
+    from ppmarl.team.critics import supported_critics
 
     try:
         with only_results_on_stdout():

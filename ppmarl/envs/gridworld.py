@@ -9,8 +9,8 @@ from gymnasium import spaces
 from msgspec import Meta, Struct
 
 from ppmarl.arrays import Array
-from ppmarl.envs.batch import Step
-from ppmarl.envs.face import ByAgent, Face, checked_rules
+from ppmarl.simulation.simulator import Step
+from ppmarl.simulation.single_env import ByAgent, SingleEnv, checked_rules
 
 SIDE = 6
 MOVES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])
@@ -63,7 +63,7 @@ class Grid(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
 
 class _Board:
-    """One copy of the task, in the form that `Face` steps."""
+    """One copy of the task, in the form that `SingleEnv` steps."""
 
     def __init__(self, grid: Grid, seed: int | None) -> None:
         self._grid, self._rng = grid, np.random.default_rng(seed)
@@ -87,7 +87,7 @@ class _Board:
         return Step(rewards[:, None], *self.observe(), ended, rewards[:, None])
 
 
-class GridworldEnv(Face[_Board]):
+class GridworldEnv(SingleEnv[_Board]):
     """An agent observes its offset to each agent, and in its own place, to its goal."""
 
     metadata: ClassVar[dict[str, Any]] = {"name": "gridworld", "render_modes": []}

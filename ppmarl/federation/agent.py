@@ -7,22 +7,22 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ppmarl.envs.logs import episode_starts
-from ppmarl.envs.tasks import EnvSource, Task, open_task
 from ppmarl.errors import ConfigError, PeerError, PpmarlError, TaskError
 from ppmarl.federation.control import Control, Done, Finished, Hello, Leaving, Start, Welcome
 from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import Change, Dialler, Link, is_loopback, log
-from ppmarl.federation.post import Post, content_of, out_of_turn
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
 from ppmarl.federation.sealing import Sealer
 from ppmarl.federation.site import Report, Site
 from ppmarl.federation.terms import enforce, local_settings, own_terms
-from ppmarl.parties.party import COORDINATOR, WORLD
-from ppmarl.parties.session import agent_index
+from ppmarl.federation.transport import Transport, content_of, out_of_turn
+from ppmarl.protocol.party import COORDINATOR, WORLD
+from ppmarl.protocol.session import agent_index
 from ppmarl.runs.planning import Plan, given_settings, make_plan
+from ppmarl.runs.tasks import EnvSource, Task, open_task
+from ppmarl.simulation.logs import episode_starts
 
 Expected = TypeVar("Expected", bound=Control)
 
@@ -54,7 +54,7 @@ def run_agent(
     site = Site(board.identity.name, Path(out), timing, progress)
     with site.claimed():
         log.info("%s waits for the other parties", board.identity.name)
-        return site.persevere(_Agent(site, board, addresses, task, given).epoch)
+        return site.run_epochs(_Agent(site, board, addresses, task, given).epoch)
 
 
 @dataclasses.dataclass
@@ -148,11 +148,11 @@ class _Agent:
         site.check_start(start)
         plan = self._plan(start)
         saved = self._starting_point(start, plan)
-        post = Post(self.board, links.values(), site.timing.silence)
-        post.sealer = Sealer(self.board.identity, self._agreement(start, plan))
+        transport = Transport(self.board, links.values(), site.timing.silence)
+        transport.sealer = Sealer(self.board.identity, self._agreement(start, plan))
         if WORLD in links:
             links[WORLD].send(start)
-        with site.training(plan, start, saved, post, [self.index]) as training:
+        with site.training(plan, start, saved, transport, [self.index]) as training:
             [agent] = training.driver.agents
 
             def leave_if_quarantined() -> None:
@@ -164,7 +164,7 @@ class _Agent:
                 training.driver.run("execution", [(agent, agent.demonstrate())])
             training.summarise({})
         links[COORDINATOR].send(Done())
-        while (event := post.next_event([COORDINATOR])) == (links.get(WORLD), Change.CLOSED):
+        while (event := transport.next_event([COORDINATOR])) == (links.get(WORLD), Change.CLOSED):
             pass  # A teammate has told the world already.
         if not isinstance(message := content_of(event), Finished):
             raise out_of_turn(event.link.peer, message)

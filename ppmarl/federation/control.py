@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct, msgpack
 
-from ppmarl.envs.batch import TaskSpec
 from ppmarl.envs.drone.core import DroneRules
 from ppmarl.errors import PeerError
+from ppmarl.simulation.simulator import TaskSpec
 
 Mark = tuple[int, int]
 """A checkpoint: its update, and the epoch that made it."""

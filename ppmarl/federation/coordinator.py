@@ -9,22 +9,22 @@ from typing import Any, cast
 
 import msgspec
 
-from ppmarl.envs.batch import TaskSpec
-from ppmarl.envs.tasks import LOGS, EnvSource, Task
 from ppmarl.errors import ConfigError, PeerError
 from ppmarl.federation.control import Finished, Hello, Start
 from ppmarl.federation.defaults import COORDINATOR_ADDRESS, Timing
 from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import Change, Event, Link, Listener, log
-from ppmarl.federation.post import Post, content_of, out_of_turn
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
 from ppmarl.federation.site import Report, Site
 from ppmarl.federation.terms import LOCAL_KEYS, check_algorithm, own_terms
-from ppmarl.parties.coordinator import Coordinator
-from ppmarl.parties.party import COORDINATOR
-from ppmarl.parties.session import agent_address, agent_index
+from ppmarl.federation.transport import Transport, content_of, out_of_turn
+from ppmarl.protocol.party import COORDINATOR
+from ppmarl.protocol.session import agent_address, agent_index
 from ppmarl.runs.planning import Plan, given_settings, make_plan
+from ppmarl.runs.tasks import LOGS, EnvSource, Task
+from ppmarl.simulation.simulator import TaskSpec
+from ppmarl.team.coordinator import Coordinator
 
 OWN = "own"
 _CHECKPOINT_EVERY = 25
@@ -53,7 +53,7 @@ def run_coordinator(
     with site.claimed():
         host = _Host(site, board, env, given)
         with board.listening():
-            return site.persevere(host.epoch)
+            return site.run_epochs(host.epoch)
 
 
 class _Host:
@@ -188,13 +188,13 @@ class _Host:
             refill = math.ceil(config.memory_rows / (config.copies * config.steps_per_update))
             back = set(saved.absent) - set(absent)
             self.site.record.hollow_until |= dict.fromkeys(back, saved.checkpoint.update + refill)
-        post = Post(self.board, links, self.site.timing.silence, self._greet_latecomer)
-        with post.ending_on_a_setback():
-            self._serve(plan, start, saved, post)
+        transport = Transport(self.board, links, self.site.timing.silence, self._greet_latecomer)
+        with transport.ending_on_a_setback():
+            self._serve(plan, start, saved, transport)
 
-    def _serve(self, plan: Plan, start: Start, saved: Saved | None, post: Post) -> None:
+    def _serve(self, plan: Plan, start: Start, saved: Saved | None, transport: Transport) -> None:
         site, record = self.site, self.site.record
-        with site.training(plan, start, saved, post) as training:
+        with site.training(plan, start, saved, transport) as training:
             coordinator = cast(Coordinator, training.driver.coordinator)
             coordinator.quarantined |= record.quarantined
 
@@ -209,13 +209,13 @@ class _Host:
             finally:
                 if record.quarantined != coordinator.quarantined:
                     remember()
-            while busy := post.links.keys() - post.done:
-                if envelope := post.poll(busy):
+            while busy := transport.links.keys() - transport.done:
+                if envelope := transport.poll(busy):
                     raise out_of_turn(envelope.sender, envelope.data)
-            training.driver.meter.traffic["setup"]["TeamSecret"] += post.relayed_bytes
+            training.driver.meter.traffic["setup"]["TeamSecret"] += transport.relayed_bytes
             absent = [plan.task.spec.names[agent] for agent in start.absent]
             training.summarise({"epochs": start.epoch, "absent": absent})
         site.finish()
         log.info("finished")
-        for link in post.links.values():
+        for link in transport.links.values():
             link.send(Finished())

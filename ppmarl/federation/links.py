@@ -20,7 +20,7 @@ from ppmarl.federation.control import Control, write_control
 from ppmarl.federation.faults import FederationError
 from ppmarl.federation.provision import key_text
 from ppmarl.federation.roster import Identity, name_in
-from ppmarl.parties.wire import VERSION
+from ppmarl.protocol.wire import VERSION
 
 LARGEST_MESSAGE = 1 << 27
 SERVICE, METHOD, VERSION_HEADER = "ppmarl.Federation", "Talk", "ppmarl-protocol"

@@ -24,7 +24,7 @@ from ppmarl.federation.roster import (
     read_roster,
     read_small,
 )
-from ppmarl.parties.party import COORDINATOR, WORLD
+from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.storage import write_atomically
 
 AUTHORITY = "authority"

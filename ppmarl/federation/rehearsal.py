@@ -14,7 +14,6 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from ppmarl.envs.tasks import LOGS
 from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
 from ppmarl.federation.agent import run_agent
 from ppmarl.federation.coordinator import run_coordinator
@@ -24,9 +23,10 @@ from ppmarl.federation.provision import provision
 from ppmarl.federation.site import Report
 from ppmarl.federation.terms import check_algorithm
 from ppmarl.federation.world import run_world
-from ppmarl.parties.party import COORDINATOR, WORLD
+from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.planning import given_settings, make_plan
+from ppmarl.runs.tasks import LOGS
 
 SITES = "sites"
 _FROM_COORDINATOR = (

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from msgspec import Struct
 
 from ppmarl.federation.faults import FederationError
-from ppmarl.parties.party import COORDINATOR, WORLD
+from ppmarl.protocol.party import COORDINATOR, WORLD
 
 FORMAT = 1
 ROSTER, KEY = "roster.json", "key.pem"

@@ -11,7 +11,7 @@ from ppmarl.errors import PeerError
 from ppmarl.federation.control import Sealed
 from ppmarl.federation.faults import FederationError
 from ppmarl.federation.roster import Identity
-from ppmarl.parties.party import COORDINATOR
+from ppmarl.protocol.party import COORDINATOR
 
 _SUITE = hpke.Suite(hpke.KEM.P256, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
 _SIGNATURE = ec.ECDSA(hashes.SHA256())

@@ -19,8 +19,8 @@ from ppmarl.federation.control import Start
 from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import log
-from ppmarl.federation.post import Post
 from ppmarl.federation.record import RECORD, Record, Saved, read_record
+from ppmarl.federation.transport import Transport
 from ppmarl.runs.folder import Checkpoint, Manifest, RunFolder
 from ppmarl.runs.loop import Training
 from ppmarl.runs.metrics import Progress
@@ -59,7 +59,7 @@ class Site:
     def time_left(self) -> float:
         return self._progressed + self.timing.patience - time.monotonic()
 
-    def persevere(self, epoch: Callable[[], None]) -> dict[str, Any]:
+    def run_epochs(self, epoch: Callable[[], None]) -> dict[str, Any]:
         """Run epochs until one returns, and give this party's summary."""
         summary, last_cause = self.folder.path / "summary.json", ""
         while not self.record.finished:
@@ -106,7 +106,7 @@ class Site:
         plan: Plan,
         start: Start,
         saved: Saved | None,
-        post: Post,
+        transport: Transport,
         agents: Collection[int] = (),
     ) -> Iterator[Training]:
         """The parties of this process as they were at `saved`, with a new key."""
@@ -116,13 +116,13 @@ class Site:
         record.run, record.epoch = start.run, start.epoch
         self.folder.write_manifest(plan.manifest)
         self.save_record()
-        if post.coordinates:  # Only now that no restart can use this epoch again.
-            for link in post.links.values():
+        if transport.coordinates:  # Only now that no restart can use this epoch again.
+            for link in transport.links.values():
                 link.send(start)
         update = start.mark[0] if start.mark else 0
         log.info("epoch %d starts after update %d; absent: %s", start.epoch, update, start.absent)
         with own_torch_state(plan.session.config.threads), ExitStack() as stack:
-            training = _Epoch(plan, self.folder, time.process_time(), stack, post, agents)
+            training = _Epoch(plan, self.folder, time.process_time(), stack, transport, agents)
             training.site, training.start = self, start
             training.last_update = min(start.last_update, training.last_update)
             for party in training.driver.parties.values():

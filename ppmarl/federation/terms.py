@@ -5,12 +5,12 @@ from typing import Any, get_args
 
 import msgspec
 
+from ppmarl.algorithms.budget import USUAL_DELTA
 from ppmarl.config import ENCRYPTED_ALGORITHMS, Config, CriticName, make_config
 from ppmarl.errors import ConfigError
 from ppmarl.federation.control import Start
 from ppmarl.federation.faults import FederationError
-from ppmarl.parties.budget import USUAL_DELTA
-from ppmarl.parties.session import FEWEST_MEMBERS, Session
+from ppmarl.protocol.session import FEWEST_MEMBERS, Session
 
 LOCAL_KEYS = frozenset(
     {"actor_module", "critic_module", "aggregator", "attacks", "env_args"}

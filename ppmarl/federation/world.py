@@ -8,24 +8,24 @@ import numpy as np
 from torch import nn
 
 from ppmarl.arrays import Array
-from ppmarl.drivers.local import LocalDriver
-from ppmarl.envs.tasks import EnvSource, Task, open_task
 from ppmarl.errors import PeerError, TaskError
 from ppmarl.federation.control import Finished, Start, Welcome
 from ppmarl.federation.defaults import WORLD_ADDRESS, Timing
 from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import Change, Event, Link, Listener
-from ppmarl.federation.post import Post, content_of, out_of_turn
 from ppmarl.federation.roster import read_identity
 from ppmarl.federation.site import Report, Site
 from ppmarl.federation.terms import local_settings, own_terms
-from ppmarl.learning.actor import Actor
-from ppmarl.parties.party import WORLD, Script
-from ppmarl.parties.session import FEWEST_MEMBERS, agent_address
-from ppmarl.parties.world import World
+from ppmarl.federation.transport import Transport, content_of, out_of_turn
+from ppmarl.nn.actor import Actor
+from ppmarl.protocol.driver import LocalDriver
+from ppmarl.protocol.party import WORLD, Script
+from ppmarl.protocol.session import FEWEST_MEMBERS, agent_address
+from ppmarl.protocol.world import World
 from ppmarl.runs.evaluation import score_policy
 from ppmarl.runs.planning import given_settings, make_plan
 from ppmarl.runs.policy import Policy
+from ppmarl.runs.tasks import EnvSource, Task, open_task
 
 
 def run_world(
@@ -52,7 +52,7 @@ def run_world(
         )
     site = Site(WORLD, Path(out), timing, progress)
     with site.claimed(), board.listening():
-        return site.persevere(_Host(site, board, task, given).epoch)
+        return site.run_epochs(_Host(site, board, task, given).epoch)
 
 
 class _AskingPolicy(Policy):
@@ -110,24 +110,24 @@ class _Host:
         start, links = self._gather()
         for link in links:
             del self._starts[link]
-        post = Post(self.board, links, self.site.timing.silence, self._greet)
-        with post.ending_on_a_setback():
-            self._play(start, post)
+        transport = Transport(self.board, links, self.site.timing.silence, self._greet)
+        with transport.ending_on_a_setback():
+            self._play(start, transport)
 
-    def _play(self, start: Start, post: Post) -> None:
+    def _play(self, start: Start, transport: Transport) -> None:
         site, task = self.site, self._task
         site.check_start(start)
         if start.task.agents != task.spec.agents:
             raise FederationError("the coordinator's task has other agents or spaces than this one")
         plan = make_plan(task, local_settings(start, self._given), resumed=site.manifest())
-        with site.training(plan, start, site.saved_at(start), post) as training:
+        with site.training(plan, start, site.saved_at(start), transport) as training:
             site.run(training)
             driver, world = training.driver, cast(World, training.driver.world)
             episodes = plan.session.config.eval_episodes
             training.summarise(score_policy(_AskingPolicy(driver, task), task, episodes))
             driver.run("execution", [(world, world.dismiss())])
-        open_links = set(post.links)
-        while (event := post.next_event(open_links)).content is Change.CLOSED:
+        open_links = set(transport.links)
+        while (event := transport.next_event(open_links)).content is Change.CLOSED:
             if not (open_links := open_links - {event.link.peer}):
                 break
         if not isinstance(message := content_of(event), Finished):

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ppmarl.arrays import Array
-from ppmarl.envs.batch import Tally, random_actions
-from ppmarl.envs.drone import DroneBatch, oracle_scores
+from ppmarl.envs.drone import DroneSimulator, oracle_scores
 from ppmarl.envs.iov.rules import kept_for_trace
-from ppmarl.envs.tasks import IOV, SIMULATORS, EnvSource, Task, open_task, task_name
 from ppmarl.errors import ConfigError, TaskError
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.policy import ModuleSource, Policy, load_policy
+from ppmarl.runs.tasks import IOV, SIMULATORS, EnvSource, Task, open_task, task_name
+from ppmarl.simulation.simulator import Tally, random_actions
 
 _EVALUATION_STREAM = 1 << 64  # Above every training seed, so no episode is one that was trained on.
 _MOST_COPIES, _MOST_DRONE_COPIES = 25, 2048
@@ -114,7 +114,7 @@ def _play(
     tally, returns, oracle = Tally(len(task.spec.agents), copies), [], []
     with closing(task.batch(copies, _EVALUATION_STREAM + seed)) as batch:
         while (wanted := left > 0).any():
-            if isinstance(batch, DroneBatch) and batch.time == 0:
+            if isinstance(batch, DroneSimulator) and batch.time == 0:
                 oracle += oracle_scores(batch.drones, batch.targets)[wanted].tolist()
             step = batch.step(act(batch.observe()[0]))
             returns.append(tally.add(step)[:, wanted[step.ended]])

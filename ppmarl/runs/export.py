@@ -9,7 +9,7 @@ import msgspec
 import torch
 
 from ppmarl.errors import ConfigError, RunFolderError
-from ppmarl.parties.session import agent_address
+from ppmarl.protocol.session import agent_address
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.policy import ModuleSource, load_policy
 from ppmarl.storage import write_atomically

@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from ppmarl.arrays import State
 from ppmarl.config import Config
-from ppmarl.envs.batch import TaskSpec
-from ppmarl.envs.teams import Teams
 from ppmarl.errors import RunFolderError
 from ppmarl.privacy.ledger import Allowance, Ledger
+from ppmarl.simulation.simulator import TaskSpec
+from ppmarl.simulation.teams import Teams
 from ppmarl.storage import PARTIAL_SUFFIX, read_state, write_atomically, write_state
 
 FORMAT = 1

@@ -10,18 +10,18 @@ import torch
 from msgspec.structs import replace
 
 from ppmarl import randomness
-from ppmarl.drivers.local import LocalDriver, Remote
+from ppmarl.algorithms.local import to_array
 from ppmarl.errors import ConfigError
-from ppmarl.learning.local import to_array
-from ppmarl.parties.party import COORDINATOR, WORLD
-from ppmarl.parties.private_coordinator import PrivateCoordinator
-from ppmarl.parties.session import agent_address
+from ppmarl.protocol.driver import LocalDriver, Remote
+from ppmarl.protocol.party import COORDINATOR, WORLD
+from ppmarl.protocol.session import agent_address
 from ppmarl.runs.folder import Checkpoint, RunFolder
 from ppmarl.runs.metrics import Metrics, Progress, summary_writer, write_csv
 from ppmarl.runs.offline import hand_out_logs
 from ppmarl.runs.planning import Plan
 from ppmarl.runs.statement import Statement, make_statement
 from ppmarl.storage import write_atomically
+from ppmarl.team.critic_coordinator import PrivateCoordinator
 
 _WORLD_STREAM, _TORCH_STREAM = 10, 11
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ppmarl.algorithms.agent import Agent
+from ppmarl.algorithms.local import to_array
 from ppmarl.arrays import Array
-from ppmarl.envs.logs import Log, episode_starts
-from ppmarl.learning.local import to_array
-from ppmarl.learning.memory import Rows
-from ppmarl.parties.agent import Agent
+from ppmarl.buffers.replay import Rows
+from ppmarl.simulation.logs import Log, episode_starts
 
 
 def hand_out_logs(agents: Sequence[Agent], logs: list[Log]) -> None:

@@ -8,10 +8,10 @@ from PIL import Image
 
 from ppmarl.envs import drone
 from ppmarl.envs.iov.picture import draw_day
-from ppmarl.envs.tasks import DRONE, IOV
-from ppmarl.parties.party import WORLD
+from ppmarl.protocol.party import WORLD
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.metrics import read_curve
+from ppmarl.runs.tasks import DRONE, IOV
 from ppmarl.runs.training import Run
 
 _CURVE_POINTS = 80

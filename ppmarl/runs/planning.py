@@ -12,22 +12,22 @@ import torch
 from msgspec.structs import replace
 
 from ppmarl import robust
+from ppmarl.algorithms.budget import episode_sampling, plan_allowances
 from ppmarl.config import Config, check_keys, make_config, read_settings
-from ppmarl.drivers.local import LocalDriver
-from ppmarl.envs.tasks import EnvSource, Task, name_of, open_task
-from ppmarl.envs.teams import PROBE_COPIES, Teams, named_teams, probe_teams
+from ppmarl.envs.drone.networks import pairwise_architecture
 from ppmarl.errors import ConfigError, SchemeError
-from ppmarl.learning.critics import supported_critics
-from ppmarl.learning.networks import Architecture
-from ppmarl.learning.pairwise import pairwise_architecture
-from ppmarl.parties.budget import episode_sampling, plan_allowances
-from ppmarl.parties.session import Session
+from ppmarl.nn.networks import Architecture
 from ppmarl.privacy.ledger import Ledger
+from ppmarl.protocol.driver import LocalDriver
+from ppmarl.protocol.session import Session
 from ppmarl.runs import presets
 from ppmarl.runs.folder import Manifest
+from ppmarl.runs.tasks import EnvSource, Task, name_of, open_task
 from ppmarl.schemes.base import Scheme
 from ppmarl.schemes.plain import Plain
 from ppmarl.schemes.registry import declared, load_scheme
+from ppmarl.simulation.teams import PROBE_COPIES, Teams, named_teams, probe_teams
+from ppmarl.team.critics import supported_critics
 
 _MAY_CHANGE_ON_RESUME = {
     "updates",

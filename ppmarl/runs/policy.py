@@ -8,14 +8,14 @@ import torch
 from torch import nn
 
 from ppmarl.arrays import Array
-from ppmarl.envs.teams import Teams
+from ppmarl.envs.drone.networks import pairwise_architecture
 from ppmarl.errors import ConfigError, RunFolderError, TaskError
-from ppmarl.learning.actor import Actor
-from ppmarl.learning.networks import Architecture, FederatedQ
-from ppmarl.learning.pairwise import pairwise_architecture
-from ppmarl.parties.session import agent_address
+from ppmarl.nn.actor import Actor
+from ppmarl.nn.networks import Architecture, FederatedQ
+from ppmarl.protocol.session import agent_address
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.planning import module_factory
+from ppmarl.simulation.teams import Teams
 
 ModuleSource = str | Callable[..., nn.Module] | None
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ppmarl.arrays import Array
-from ppmarl.envs.batch import random_actions
-from ppmarl.envs.layouts import describe_agent
-from ppmarl.envs.logs import SUFFIX, Log, write_log
 from ppmarl.errors import TaskError
 from ppmarl.runs.policy import Policy
+from ppmarl.simulation.logs import SUFFIX, Log, write_log
+from ppmarl.simulation.simulator import random_actions
+from ppmarl.simulation.spaces import describe_agent
 
 
 class Recorder:

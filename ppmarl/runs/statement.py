@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ppmarl.parties.session import Session
 from ppmarl.privacy.ledger import Ledger
+from ppmarl.protocol.session import Session
 
 Kind = Literal["computational", "conditional", "end-to-end"]
 _MEANINGS: dict[Kind, str] = {

@@ -13,9 +13,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ppmarl.config import check_keys
-from ppmarl.drivers.pools import Workers, in_parallel
 from ppmarl.errors import ConfigError, RunFolderError
 from ppmarl.runs.planning import make_plan
+from ppmarl.runs.pools import Workers, in_parallel
 from ppmarl.runs.training import train
 from ppmarl.storage import write_atomically
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from ppmarl.envs.tasks import EnvSource
 from ppmarl.errors import ConfigError
 from ppmarl.runs.evaluation import score_policy
 from ppmarl.runs.folder import RunFolder
@@ -20,6 +19,7 @@ from ppmarl.runs.metrics import Progress
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.policy import Policy
 from ppmarl.runs.statement import Statement
+from ppmarl.runs.tasks import EnvSource
 from ppmarl.storage import fresh_folder
 
 

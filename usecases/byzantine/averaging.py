@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from pettingzoo import ParallelEnv
 
 from ppmarl import robust
-from ppmarl.envs.drone import DroneBatch, DroneRules
+from ppmarl.envs.drone import DroneRules, DroneSimulator
 from ppmarl.runs.sweep import sweep
 
 OWNERS = [f"owner_{n}" for n in range(9)]
@@ -37,7 +37,7 @@ class Fields(ParallelEnv):
 
     def reset(self, seed=None, options=None):
         self.agents = list(OWNERS)
-        self.fields = DroneBatch(DroneRules(drones=1, targets=1), len(OWNERS), seed)
+        self.fields = DroneSimulator(DroneRules(drones=1, targets=1), len(OWNERS), seed)
         return dict(zip(OWNERS, self.fields.observe()[0][0], strict=True)), {}
 
     def step(self, actions):

@@ -15,8 +15,8 @@ import psutil
 
 from ppmarl.federation.defaults import Timing
 from ppmarl.federation.rehearsal import rehearsal
-from ppmarl.parties.messages import Addend, Upload
-from ppmarl.parties.party import Party
+from ppmarl.protocol.messages import Addend, Upload
+from ppmarl.protocol.party import Party
 
 FAULTS_EACH = 30
 TIMING = Timing(deadline=2, patience=120)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppmarl.envs.batch import random_actions
 from ppmarl.envs.drone import oracle_scores
-from ppmarl.envs.tasks import open_task
+from ppmarl.runs.tasks import open_task
+from ppmarl.simulation.simulator import random_actions
 
 EVALUATION_SEED = 1 << 64
 

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from race import Simulator, betas
 from torch import nn
 
-from ppmarl.learning.networks import mlp
+from ppmarl.nn.networks import mlp
 
 
 class Actor(nn.Module):

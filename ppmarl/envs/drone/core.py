@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from ppmarl.arrays import Array, State
-from ppmarl.envs.batch import Step
+from ppmarl.simulation.simulator import Step
 
 SIDE = 1000.0
 SPEED = 150.0
@@ -50,7 +50,7 @@ def target_gaps(drones: Array, targets: Array) -> Array:
     return gaps
 
 
-class DroneBatch:
+class DroneSimulator:
     """Copies of the task. `drones` is [drones, copies] and `targets` is [targets, copies]."""
 
     def __init__(self, rules: DroneRules, copies: int, seed: int | None) -> None:

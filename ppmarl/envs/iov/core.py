@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppmarl.arrays import Array, State
-from ppmarl.envs.batch import Step
 from ppmarl.envs.iov.city import City
 from ppmarl.envs.iov.network import RADIO_MS, SERVICE_MS, Network
+from ppmarl.simulation.simulator import Step
 
 _NEUTRAL_MS = 2 * (RADIO_MS + SERVICE_MS)  # Twice the least delay, so rewards lie within ±1.
 
@@ -17,7 +17,7 @@ def observations(network: Network, demand: Array) -> list[Array]:
     return [demand[..., zones].astype(np.float32) for zones in network.covered]
 
 
-class IovBatch:
+class IovSimulator:
     """An episode is a short spell of training demand, or else a whole day."""
 
     def __init__(

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ppmarl.buffers.replay import row_bytes
 from ppmarl.config import ENCRYPTED_ALGORITHMS, Config, make_config
-from ppmarl.envs.tasks import DRONE, Task, open_task
-from ppmarl.learning.memory import row_bytes
 from ppmarl.runs.presets.continuous import CONTINUOUS, is_continuous
 from ppmarl.runs.presets.drone import QUICK, drone_defaults
 from ppmarl.runs.presets.iov import iov_defaults
 from ppmarl.runs.presets.modes import BY_MODE, Settings
+from ppmarl.runs.tasks import DRONE, Task, open_task
 
 _MEMORY_BYTES = 1 << 30
 

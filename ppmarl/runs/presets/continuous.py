@@ -1,7 +1,7 @@
 """PP-MARL's defaults on a simulator with continuous actions, tuned on mpe2's simple_spread."""
 
-from ppmarl.envs.batch import TaskSpec
 from ppmarl.runs.presets.modes import Settings
+from ppmarl.simulation.simulator import TaskSpec
 
 CONTINUOUS: Settings = {
     "lookahead": 4,

@@ -1,0 +1,33 @@
+"""The baselines' networks on the coordinator, which read the agents' observations."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ppmarl.nn.networks import Network
+from ppmarl.simulation.spaces import AgentSpec
+
+_MIXING_UNITS = 16
+
+
+def joint_network(
+    team: Sequence[AgentSpec], extra_inputs: int, hidden: Sequence[int], outputs: int
+) -> Network:
+    fields = [field for agent in team for field in agent.observation]
+    return Network(fields, extra_inputs, hidden, outputs)
+
+
+class Mixer(nn.Module):
+    """FACMAC's mixing network, monotonic in q as QMIX's is, with weights made from the state."""
+
+    def __init__(self, team: Sequence[AgentSpec], hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.sizes = [len(team) * _MIXING_UNITS, _MIXING_UNITS, _MIXING_UNITS, 1]
+        self.hypernetwork = joint_network(team, 0, hidden[:1], sum(self.sizes))
+
+    def forward(self, state: Tensor, q: Tensor) -> Tensor:
+        first, bias, second, offset = self.hypernetwork(state).split(self.sizes, dim=-1)
+        first = first.abs().unflatten(-1, (-1, _MIXING_UNITS))
+        units = nn.functional.elu((q.unsqueeze(-1) * first).sum(dim=-2) + bias)
+        return torch.add((units * second.abs()).sum(dim=-1, keepdim=True), offset)

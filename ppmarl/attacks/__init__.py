@@ -1,0 +1,1 @@
+"""Agents that lie on purpose, to try the defences."""

@@ -1,1 +1,0 @@
-"""Drivers carry messages between parties."""

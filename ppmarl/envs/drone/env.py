@@ -1,0 +1,62 @@
+"""The drone task as a PettingZoo environment: one copy of the batched core."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+
+from ppmarl.arrays import Array
+from ppmarl.envs.drone.core import DISCRETE_MOVES, SIDE, STEPS, DroneRules, DroneSimulator
+from ppmarl.errors import TaskError
+from ppmarl.simulation.simulator import Step
+from ppmarl.simulation.single_env import SingleEnv, checked_rules
+
+
+class DroneEnv(SingleEnv[DroneSimulator]):
+    """Each step's `infos[agent]["covered"]` is what it adds to the score."""
+
+    metadata: ClassVar[dict[str, Any]] = {
+        "name": "drone",
+        "render_modes": ["rgb_array"],
+        "render_fps": 3,
+    }
+
+    def __init__(self, rules: DroneRules, render_mode: str | None = None) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise TaskError(f"render_mode must be 'rgb_array' or None, got {render_mode!r}")
+        self.rules = rules
+        self.render_mode = render_mode
+        self.state_space = spaces.Box(0, SIDE, (2 * (rules.drones + rules.targets),), np.float64)
+        agents = [f"drone_{index}" for index in range(rules.drones)]
+        super().__init__(
+            {agent: spaces.Box(-1, 1, (rules.observation_width,)) for agent in agents},
+            {
+                agent: spaces.Discrete(len(DISCRETE_MOVES))
+                if rules.discrete
+                else spaces.Box(-1, 1, (2,))
+                for agent in agents
+            },
+        )
+
+    def _one_copy(self, seed: int | None) -> DroneSimulator:
+        return DroneSimulator(self.rules, copies=1, seed=seed)
+
+    def _info(self, step: Step) -> dict[str, Any]:
+        return {"covered": int(step.points[0, 0])}
+
+    def state(self) -> Array:
+        """Drones' x, y, then targets' x, y, in metres."""
+        return np.concatenate([self._batch.drones, self._batch.targets]).view(float).ravel()
+
+    def render(self) -> Array | None:
+        if self.render_mode is None:
+            return None
+        from ppmarl.envs.drone.picture import draw
+
+        caption = f"step {self._batch.time} of {STEPS}"
+        return draw(self._batch.drones[:, 0], self._batch.targets[:, 0], caption)
+
+
+def parallel_env(*, render_mode: str | None = None, **rules: Any) -> DroneEnv:
+    """Make the task. The keywords are the fields of `DroneRules`."""
+    return DroneEnv(checked_rules("drone", DroneRules, rules), render_mode)

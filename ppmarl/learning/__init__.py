@@ -1,1 +1,0 @@
-"""Networks, replay and global critics."""

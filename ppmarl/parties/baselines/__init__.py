@@ -1,1 +1,0 @@
-"""The algorithms that PP-MARL is compared with, on the same parties and wire."""

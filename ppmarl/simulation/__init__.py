@@ -1,0 +1,1 @@
+"""Tasks as training sees them: spaces, simulators, adapters and workers."""

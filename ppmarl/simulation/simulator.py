@@ -1,0 +1,73 @@
+"""What training needs of a task: many copies that step together and restart by themselves."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from msgspec import Struct
+
+from ppmarl.arrays import Array, State
+from ppmarl.simulation.spaces import AgentSpec
+
+
+class TaskSpec(Struct, frozen=True):
+    """Public facts about a task."""
+
+    name: str
+    agents: tuple[AgentSpec, ...]
+    logged_steps: int = 0
+
+    @property
+    def names(self) -> list[str]:
+        return [agent.name for agent in self.agents]
+
+
+class Step(NamedTuple):
+    """What followed one joint action in each copy, before any restart."""
+
+    rewards: Array  # [agents, copies]
+    observations: list[Array]  # Per agent, [copies, width].
+    continuing: Array  # [agents, copies]: the next state has a value. False on termination.
+    ended: Array  # [copies]: the episode is over.
+    points: Array  # [agents, copies]: what this step adds to the score.
+
+
+class Simulator(Protocol):
+    def observe(self) -> tuple[list[Array], Array]:
+        """Each agent's flat observations, and who acts now: [agents, copies]."""
+
+    def step(self, actions: Sequence[Array]) -> Step: ...
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Tally:
+    """Each agent's score so far in each copy."""
+
+    def __init__(self, agents: int, copies: int) -> None:
+        self.points = np.zeros((agents, copies))
+
+    def add(self, step: Step) -> Array:
+        """The scores of the episodes that this step ended: [agents, episodes]."""
+        self.points += step.points
+        finished: Array = self.points[:, step.ended]
+        self.points[:, step.ended] = 0
+        return finished
+
+
+def random_actions(agent: AgentSpec, observations: Array, rng: np.random.Generator) -> Array:
+    """Uniform over the legal actions; standard normal in a direction that has no bound."""
+    field, shape = agent.action, (len(observations), agent.action.width)
+    if field.kind == "choice":
+        scores = rng.uniform(size=shape) + observations[:, agent.feature_width :]
+        groups = np.split(scores, np.cumsum(field.sizes)[:-1], axis=1)
+        picks: Array = np.stack([group.argmax(axis=1) for group in groups], axis=1) + field.starts
+        return picks
+    low, high = field.bounds()
+    closed = np.isfinite(high - low)
+    inside = rng.uniform(np.where(closed, low, 0), np.where(closed, high, 1), shape)
+    return np.where(closed, inside, rng.normal(size=shape).clip(low, high))

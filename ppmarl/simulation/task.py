@@ -1,0 +1,82 @@
+"""What training needs to know about a task. A built-in one overrides what it does differently."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ppmarl.errors import TaskError
+from ppmarl.simulation.logs import Log
+from ppmarl.simulation.scoring import Act, Score, describe_score, score_episodes
+from ppmarl.simulation.simulator import Simulator, TaskSpec
+
+Settings = dict[str, Any]
+
+
+class Task:
+    """This base has spaces and no data. It is all that a coordinator knows of a task."""
+
+    simulated: ClassVar[bool] = False
+    shared_reward: ClassVar[bool] = False
+    """Its agents are known to be one team, and all are paid alike."""
+    score_label: ClassVar[str] = "Score per episode"
+
+    def __init__(self, spec: TaskSpec, arguments: Mapping[str, Any]) -> None:
+        self.spec = spec
+        self.arguments = dict(arguments)
+        """What opens the task again, together with its name. Only its owner stores these."""
+        self.logs: list[Log] = []
+        self.logged_episodes = 0
+
+    @property
+    def public_arguments(self) -> Settings:
+        """Those that every party may know. A stranger's may be paths or credentials."""
+        return {}
+
+    @property
+    def checksum(self) -> int | None:
+        """Of the data behind the simulator, so that a resumed run notices a change."""
+        return None
+
+    @classmethod
+    def reopening(cls, stored: Settings, given: Settings) -> Settings:
+        """The arguments for scoring a run again, some of them changed."""
+        return stored | given
+
+    @classmethod
+    def network(cls, name: str, arguments: Settings) -> Any:
+        """The `ppmarl.nn.networks.NetworkFamily` of this name, given the public arguments."""
+        return None
+
+    def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
+        """Settings that suit this task, for every algorithm with this kind of learner."""
+        return {}
+
+    def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
+        """With no seed, nobody may be able to guess or repeat its episodes."""
+        raise TaskError(f"{self.spec.name} cannot be played; name a simulator with --env")
+
+    def check_one_team(self) -> None:
+        """Raise `ConfigError`, asking for `teams`, if the agents are plainly rivals."""
+
+    def usual_episodes(self, setting: int) -> int:
+        """How many episodes a score takes, given the run's `eval_episodes`."""
+        return setting
+
+    def score(self, act: Act, episodes: int, seed: int, workers: int = 1) -> Score:
+        """On episodes that no training seed gives. Keys that start with _ are never stored."""
+        return score_episodes(
+            lambda copies, seed: self.simulator(copies, seed, workers),
+            self.spec, act, episodes, seed,
+        )  # fmt: skip
+
+    @classmethod
+    def describe(cls, score: Score) -> list[tuple[str, str]]:
+        """A score as rows for a terminal."""
+        return describe_score(score)
+
+    def draw(self, act: Act, score: Score, title: str, folder: Path) -> list[Path]:
+        """Pictures of a trained policy."""
+        return []
+
+    def record_video(self, act: Act, path: Path, seed: int) -> None:
+        raise TaskError(f"{self.spec.name} does not render, so it has no video")

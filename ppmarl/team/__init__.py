@@ -1,0 +1,1 @@
+"""What members compute together: the secure sum, global critics and blame."""

@@ -1,0 +1,95 @@
+"""PP-MARL's coordinator: it applies each team's global critic under encryption."""
+
+import functools
+import itertools
+
+import numpy as np
+
+from ppmarl import randomness
+from ppmarl.arrays import State
+from ppmarl.protocol.messages import Factors, Release, Reply, SignQuery, Signs, Sums, Upload
+from ppmarl.protocol.party import Script, check_shapes
+from ppmarl.protocol.session import Session
+from ppmarl.schemes.guarded import Hidden
+from ppmarl.team.coordinator import Coordinator
+from ppmarl.team.critics.base import ERROR_CLIP, Evaluation
+from ppmarl.team.critics.relu import BLINDING_BITS
+from ppmarl.team.roll import Team
+
+
+class PrivateCoordinator(Coordinator):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.critics = [session.critic(len(team)) for team in session.teams]
+        rng = np.random.default_rng(session.seed())
+        self.weights = [critic.initial_weights(rng) for critic in self.critics]
+        self.losses: list[tuple[int, int, float]] = []
+        """(round, team, noised mean squared TD error), one for each release."""
+
+    def serve(self, team: Team) -> Script[None]:
+        critic, size = self.critics[team.index], self.config.q_size
+        messages = yield from self.expect_all(Upload, team.members)
+        ciphertexts = [message.ciphertexts for message in messages]
+        uploads = team.load_seats(ciphertexts, self.session.rows, critic.upload_bounds())
+        signs = functools.partial(self._ask_signs, team)
+        result = yield from critic.evaluate(self.weights[team.index], uploads, signs)
+        releasing = all(message.releasing for message in messages)
+        common = b"" if critic.hidden_slopes else team.evaluator.reply([result.error])
+        for member in team.members:
+            seat = team.seats.index(member)
+            own = slice(seat * size, (seat + 1) * size)
+            ciphertext = common or team.evaluator.reply([result.error, *result.slopes[own]])
+            self.send(member, Reply(ciphertext, result.plain_slopes[own], releasing))
+        if releasing:
+            yield from self._learn(team, result)
+
+    def _ask_signs(self, team: Team, units: list[Hidden]) -> Script[list[Hidden]]:
+        """Blind each unit's rows, each by a fresh sign and size, and deal the units at random."""
+        rows, members = self.session.rows, team.members
+        flips = np.sign(randomness.uniform(len(units) * rows) - 0.5).reshape(-1, rows)
+        order = randomness.uniform(len(units)).argsort()
+        hands = [order[position :: len(members)] for position in range(len(members))]
+        for member, hand in zip(members, hands, strict=True):
+            blinded = [
+                units[unit] * (flips[unit] * 2 ** (BLINDING_BITS * randomness.uniform(rows)))
+                for unit in hand
+            ]
+            # A reply each: in a shared one, a large unit's error would swamp a small one's sign.
+            self.send(member, SignQuery([team.evaluator.reply([unit]) for unit in blinded]))
+        masks: dict[int, Hidden] = {}
+        for member, hand in zip(members, hands, strict=True):
+            answer = yield from self.expect(Signs, member)
+            signs = team.load(member, answer.ciphertexts, rows, [1.0] * len(hand))
+            masks |= {u: sign * (flips[u] / 2) + 0.5 for u, sign in zip(hand, signs, strict=True)}
+        return [masks[unit] for unit in range(len(units))]
+
+    def _learn(self, team: Team, result: Evaluation) -> Script[None]:
+        critic, releaser = self.critics[team.index], team.members[0]
+        count = len(critic.statistic_bounds())
+        if critic.hidden_slopes:
+            messages = yield from self.expect_all(Factors, team.members)
+            rows, size = self.session.rows, self.config.q_size
+            sent = [message.ciphertexts for message in messages]
+            extra = [1.0] * (critic.factor_count(len(team.seats) - 1) - size)
+            last = team.load(team.members[-1], sent[-1][size:], rows, extra)
+            seated = team.load_seats([*sent[:-1], sent[-1][:size]], rows, [1.0] * size)
+            factors = [*itertools.chain(*seated), *last]
+            self.send(releaser, Sums(team.evaluator.reply(result.statistics(factors), summed=True)))
+        elif count:
+            yield from self.add_up(team, bound=1.0)
+        release = yield from self.expect(Release, releaser)
+        if not release.values.size:  # Withheld, as the round was spoiled.
+            return
+        check_shapes(releaser, [release.values], [(count + 1,)])
+        weights, means = self.weights[team.index], release.values[:-1].clip(-1, 1)
+        self.weights[team.index] = critic.descend(weights, means, self.config.global_lr)
+        self.losses.append((self.round_id, team.index, float(release.values[-1]) * ERROR_CLIP**2))
+
+    def state_dict(self) -> State:
+        weights = {str(team): weights for team, weights in enumerate(self.weights)}
+        return super().state_dict() | {"weights": weights, "losses": self.losses}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.weights = [state["weights"][str(team)] for team in range(len(self.critics))]
+        self.losses = state["losses"]
