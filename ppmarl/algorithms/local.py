@@ -12,12 +12,10 @@ from ppmarl.arrays import Array, State
 from ppmarl.buffers.replay import Rows
 from ppmarl.config import Config
 from ppmarl.nn.actor import Actor
-from ppmarl.nn.heads import BoxHead, ChoiceHead
 from ppmarl.nn.networks import Network
 from ppmarl.nn.passes import torch_threads_for_numpy
 from ppmarl.nn.trainable import Trainable
 
-_MOST_ALTERNATIVES = 32
 VALUE_GAIN = 0.25
 """Shrinks the jitter that Adam's steps put into q, beside the small effect of one action."""
 
@@ -53,7 +51,7 @@ class Behaviour:
     def __init__(self, actor: Actor, trainable: Trainable, config: Config, seed: int) -> None:
         self.actor, self.trainable = actor.to(config.device), trainable
         self._config = config
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generator = np.random.default_rng(seed)
 
     def tensor(self, values: Array) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self._config.device)
@@ -122,14 +120,15 @@ class Behaviour:
             "network": self.trainable.state_dict(),
             "shift": to_array(self.actor.shift),
             "scale": to_array(self.actor.scale),
-            "generator": to_array(self._generator.get_state()),
+            "generator": self._generator.bit_generator.state,
         }
 
     def load_state_dict(self, state: State) -> None:
         self.trainable.load_state_dict(state["network"])
         self.actor.shift.copy_(self.tensor(state["shift"]))
         self.actor.scale.copy_(self.tensor(state["scale"]))
-        self._generator.set_state(torch.from_numpy(state["generator"]))
+        if isinstance(state["generator"], dict):  # Older checkpoints hold torch's generator.
+            self._generator.bit_generator.state = state["generator"]
 
 
 class LocalCritic:
@@ -151,16 +150,8 @@ class LocalCritic:
         return self._bounded(self.trainable.module(batch.features, action), batch.present)
 
     def proposed_value(self, batch: Batch, proposal: Proposal) -> Tensor:
-        """As `value`. Among a few choices, its slope is what each one is really worth.
-
-        A curved critic's own slope at a one-hot corner can point away from the best choice.
-        """
-        head, action = self._behaviour.actor.head, proposal.action
-        if not isinstance(head, ChoiceHead) or action.shape[1] > _MOST_ALTERNATIVES:
-            return self.value(batch, action)
-        with torch.no_grad():
-            worth = torch.stack([self.value(batch, x) for x in head.alternatives(action)], dim=1)
-        return (action[..., None] * worth).sum(dim=1) / len(head.sizes)
+        head = self._behaviour.actor.head
+        return head.relaxed_value(proposal.action, lambda action: self.value(batch, action))
 
     def replayed_value(self, batch: Batch) -> Tensor:
         """The value that `descend` will take the gradient of."""
@@ -215,7 +206,7 @@ class LocalCritic:
             )
 
         behaviour = self._behaviour
-        if isinstance(behaviour.actor.head, BoxHead):
+        if behaviour.actor.head.is_tanh:
             behaviour.climb(batch, slope_at, update)
         else:
             proposal = behaviour.propose(batch)

@@ -6,30 +6,56 @@ and from what the environment takes.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor, nn
 
 from ppmarl.simulation.spaces import Field
 
 _FORBIDDEN = -1e9
+_MOST_ALTERNATIVES = 32
 _WIDEST_ANGLE = 0.99 * math.pi / 2
 
 
 class Head(nn.Module, ABC):
+    """Randomness comes from NumPy, since torch's generator keeps only 32 bits of its seed."""
+
+    spread_width = 0
+    """How many log standard deviations `sample` takes."""
+    is_tanh = False
+    """`greedy` and `relaxed` are just the tanh of the outputs."""
+
     @abstractmethod
     def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def relaxed(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> Tensor:
+    def relaxed(self, outputs: Tensor, mask: Tensor, rng: Generator) -> Tensor:
         """An action that a gradient can pass through."""
 
     @abstractmethod
-    def explore(
-        self, outputs: Tensor, mask: Tensor, level: float, generator: torch.Generator
-    ) -> Tensor:
+    def explore(self, outputs: Tensor, mask: Tensor, level: float, rng: Generator) -> Tensor:
         """An infinite level draws uniformly."""
+
+    @abstractmethod
+    def sample(self, outputs: Tensor, log_std: Tensor, mask: Tensor, rng: Generator) -> Tensor:
+        """A draw from the policy: one-hot choices, or Gaussian numbers before their tanh."""
+
+    @abstractmethod
+    def log_prob_and_entropy(
+        self, outputs: Tensor, log_std: Tensor, mask: Tensor, draw: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Of `sample`'s distribution: [..., width] -> [...] each."""
+
+    @abstractmethod
+    def from_draw(self, draw: Tensor) -> Tensor:
+        """The action that a draw stands for."""
+
+    def relaxed_value(self, action: Tensor, value: Callable[[Tensor], Tensor]) -> Tensor:
+        """`value(action)`, [rows, any], with the best slope to be had along a relaxed action."""
+        return value(action)
 
     @abstractmethod
     def to_env(self, action: Tensor) -> Tensor: ...
@@ -38,14 +64,22 @@ class Head(nn.Module, ABC):
     def from_env(self, action: Tensor) -> Tensor: ...
 
 
-def _uniform(like: Tensor, generator: torch.Generator) -> Tensor:
-    # Drawn on the CPU, so that one generator state serves every device.
-    return torch.rand(like.shape, generator=generator).to(like.device)
+def _uniform(like: Tensor, rng: Generator) -> Tensor:
+    return torch.from_numpy(rng.random(like.shape, np.float32)).to(like.device)
+
+
+def _normal(like: Tensor, rng: Generator) -> Tensor:
+    return torch.from_numpy(rng.standard_normal(like.shape, np.float32)).to(like.device)
+
+
+def _gumbel(like: Tensor, rng: Generator) -> Tensor:
+    return -(-_uniform(like, rng).clamp_min(1e-20).log()).log()
 
 
 class BoxHead(Head):
     """Linear between finite bounds. Elsewhere a tangent, which reaches about 64 from the base."""
 
+    is_tanh = True
     slope: Tensor
     intercept: Tensor
     base: Tensor
@@ -62,6 +96,7 @@ class BoxHead(Head):
         first = np.where(closed, bottom, np.where(has_low, 0, -_WIDEST_ANGLE))
         last = np.where(closed, top, np.where(has_high, 0, _WIDEST_ANGLE))
         self.whole = bool(np.issubdtype(field.dtype, np.integer))
+        self.spread_width = field.width
         self.any_open = not closed.all()
         buffers = {
             "slope": (last - first) / 2,
@@ -77,16 +112,26 @@ class BoxHead(Head):
     def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
         return outputs.tanh()
 
-    def relaxed(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> Tensor:
+    def relaxed(self, outputs: Tensor, mask: Tensor, rng: Generator) -> Tensor:
         return outputs.tanh()
 
-    def explore(
-        self, outputs: Tensor, mask: Tensor, level: float, generator: torch.Generator
-    ) -> Tensor:
+    def explore(self, outputs: Tensor, mask: Tensor, level: float, rng: Generator) -> Tensor:
         if level == math.inf:
-            return 2 * _uniform(outputs, generator) - 1
-        noise = torch.randn(outputs.shape, generator=generator).to(outputs.device)
-        return (outputs.tanh() + level * noise).clamp(-1, 1)
+            return 2 * _uniform(outputs, rng) - 1
+        return (outputs.tanh() + level * _normal(outputs, rng)).clamp(-1, 1)
+
+    def sample(self, outputs: Tensor, log_std: Tensor, mask: Tensor, rng: Generator) -> Tensor:
+        return outputs + log_std.exp() * _normal(outputs, rng)
+
+    def log_prob_and_entropy(
+        self, outputs: Tensor, log_std: Tensor, mask: Tensor, draw: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        log_scale = log_std.sum(dim=-1) + self.spread_width * math.log(2 * math.pi) / 2
+        log_prob = -((draw - outputs) / log_std.exp()).square().sum(dim=-1) / 2 - log_scale
+        return log_prob, (log_scale + self.spread_width / 2).expand_as(log_prob)
+
+    def from_draw(self, draw: Tensor) -> Tensor:
+        return draw.tanh()
 
     def to_env(self, action: Tensor) -> Tensor:
         value = self.intercept + self.slope * action
@@ -123,19 +168,41 @@ class ChoiceHead(Head):
     def greedy(self, outputs: Tensor, mask: Tensor) -> Tensor:
         return self._one_hot(self._picks(outputs.masked_fill(mask == 0, _FORBIDDEN)))
 
-    def relaxed(self, outputs: Tensor, mask: Tensor, generator: torch.Generator) -> Tensor:
+    def relaxed(self, outputs: Tensor, mask: Tensor, rng: Generator) -> Tensor:
         """Straight-through Gumbel-softmax."""
-        gumbel = -(-_uniform(outputs, generator).clamp_min(1e-20).log()).log()
-        logits = (outputs + gumbel).masked_fill(mask == 0, _FORBIDDEN)
+        logits = (outputs + _gumbel(outputs, rng)).masked_fill(mask == 0, _FORBIDDEN)
         soft = torch.cat([_softmax(group) for group in self._groups(logits)], dim=-1)
         return self._one_hot(self._picks(logits)) + soft - soft.detach()
 
-    def explore(
-        self, outputs: Tensor, mask: Tensor, level: float, generator: torch.Generator
-    ) -> Tensor:
+    def explore(self, outputs: Tensor, mask: Tensor, level: float, rng: Generator) -> Tensor:
         """A uniformly drawn legal action, with a chance of a third of the level."""
-        at_random = _uniform(outputs[..., :1], generator) < level / 3
-        return self.greedy(torch.where(at_random, _uniform(outputs, generator), outputs), mask)
+        at_random = _uniform(outputs[..., :1], rng) < level / 3
+        return self.greedy(torch.where(at_random, _uniform(outputs, rng), outputs), mask)
+
+    def sample(self, outputs: Tensor, log_std: Tensor, mask: Tensor, rng: Generator) -> Tensor:
+        return self.greedy(outputs + _gumbel(outputs, rng), mask)
+
+    def log_prob_and_entropy(
+        self, outputs: Tensor, log_std: Tensor, mask: Tensor, draw: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        # Options go on the first axis, for the reason given in _softmax.
+        logits = outputs.masked_fill(mask == 0, _FORBIDDEN).movedim(-1, 0).contiguous()
+        logs = torch.cat([x.log_softmax(dim=0) for x in logits.split_with_sizes(self.sizes)])
+        return (logs * draw.movedim(-1, 0)).sum(dim=0), -(logs.exp() * logs).sum(dim=0)
+
+    def from_draw(self, draw: Tensor) -> Tensor:
+        return draw
+
+    def relaxed_value(self, action: Tensor, value: Callable[[Tensor], Tensor]) -> Tensor:
+        """Among a few choices, the slope is what each one is really worth.
+
+        A curved critic's own slope at a one-hot corner can point away from the best choice.
+        """
+        if action.shape[1] > _MOST_ALTERNATIVES:
+            return value(action)
+        with torch.no_grad():
+            worth = torch.stack([value(x) for x in self.alternatives(action)], dim=1)
+        return (action[..., None] * worth).sum(dim=1) / len(self.sizes)
 
     def alternatives(self, action: Tensor) -> Tensor:
         """[rows, width] -> [width, rows, width]: the action with each choice made in turn."""

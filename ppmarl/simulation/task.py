@@ -55,8 +55,11 @@ class Task:
         """With no seed, nobody may be able to guess or repeat its episodes."""
         raise TaskError(f"{self.spec.name} cannot be played; name a simulator with --env")
 
-    def check_one_team(self) -> None:
-        """Raise `ConfigError`, asking for `teams`, if the agents are plainly rivals."""
+    def check_one_team(self, *, play: bool = True) -> None:
+        """Raise `ConfigError`, asking for `teams`, if the agents are plainly rivals.
+
+        Without `play`, no reward is looked at.
+        """
 
     def usual_episodes(self, setting: int) -> int:
         """How many episodes a score takes, given the run's `eval_episodes`."""
