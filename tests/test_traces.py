@@ -181,14 +181,14 @@ def test_greenwich_and_a_second_season_are_kept(read):
 @pytest.mark.parametrize(
     ("text", "options", "words"),
     [
-        ("", {}, "no table"),
+        ("", {}, "no fixes"),
+        ("some words", {}, "no table"),
         (HEADER, {}, "no usable fix"),
         ("[]", {}, "no fixes"),
         ('[{"id": 1', {}, "truncated"),
         ("[" * 100_000, {}, "cannot read"),
         ("PAR1 and no more", {}, "cut short"),
         (PLAIN.encode("utf-16"), {}, "UTF-8"),
-        (PLAIN + 'a,"open', {}, "stray quote"),
         (HEADER + "a,2015-03-18 10:00,0,0", {}, "zero coordinate"),
         (HEADER + "a,2015-03-18 10:00,-97.1,30.1", {}, "off the globe"),
         (at_times("2015-03-18"), {}, "unreadable time"),

@@ -15,7 +15,10 @@ app = typer.Typer()
 def traces(
     files: Annotated[
         list[Path],
-        Argument(metavar="FILE...", help="CSV, Parquet, JSON, GTFS-realtime JSON, or .npz counts."),
+        Argument(
+            metavar="FILE...",
+            help="CSV, Parquet, JSON or GTFS-realtime JSON, compressed or not; or .npz counts.",
+        ),
     ],
     columns: Annotated[
         str | None,
@@ -25,7 +28,7 @@ def traces(
         ),
     ] = None,
     date_order: Annotated[
-        str | None, Option(metavar="dmy|mdy|ymd", help="For dates such as 01/05/2015.")
+        str | None, Option(metavar="dmy|mdy|ymd|unix", help="For 01/05/2015, or 1503180830.")
     ] = None,
     time_zone: Annotated[
         str | None, Option(metavar="ZONE", help="The fleet's, such as America/Chicago.")

@@ -7,18 +7,27 @@ from collections.abc import Sequence
 from ppmarl.errors import TaskError
 
 NEEDED = ("vehicle", "time", "latitude", "longitude")
+HEMISPHERE = {"latitude": "north_south", "longitude": "east_west"}
+# Columns that are read only to be judged by what they hold.
+AFTER = {"latitude": "_after_latitude", "longitude": "_after_longitude"}
+OTHER_TIME = "_other_time"
 # Likeliest first, as `simplified` writes them. A date column completes a time of day.
 _USUAL_NAMES = {
     "vehicle": "vehicleid vehicle vehiclevehicleid vehicleref vehiclenumber vehicleno vehid vid "
     "busid bus busnumber taxiid taxi cabid carid truckid deviceid unitid ordem veiculo idveiculo "
     "prefixo placa plate vehiclelabel id",
     "time": "timestamp datetime datahora vehicletimestamp gpstime gpstimestamp recordedattime "
-    "recordedat timestamputc datetimeutc timeutc timestampms unixtime epoch tmstmp time hora ts t",
+    "recordedat timestamputc datetimeutc timeutc timestampms unixtime epoch tmstmp time hora ts t "
+    "fixtime positiontime positiontimestamp locationtime devicetime eventtime gpsdatetime",
     "latitude": "latitude lat vehiclepositionlatitude positionlatitude vehiclelatitude "
     "gpslatitude gpslat latdeg y",
     "longitude": "longitude lon lng long vehiclepositionlongitude positionlongitude "
     "vehiclelongitude gpslongitude gpslon londeg x",
     "date": "date data day",
+    "north_south": "northsouth ns nsindicator latns latdir latitudedir latdirection "
+    "latitudedirection lathemisphere latitudehemisphere latref latituderef gpslatituderef",
+    "east_west": "eastwest ew ewindicator lonew londir longitudedir londirection "
+    "longitudedirection lonhemisphere longitudehemisphere lonref longituderef gpslongituderef",
 }
 _NAMES = {role: names.split() for role, names in _USUAL_NAMES.items()}
 _SHOWN_COLUMNS = 30
@@ -70,7 +79,14 @@ def find_columns(header: Sequence[str], columns: str | None) -> dict[str, int]:
         )
     if len(set(found.values())) < len(found):
         raise TaskError(f"columns gives one column two roles: {columns}")
-    return {role: found[role] for role in _NAMES if role in found}
+    found = {role: found[role] for role in _NAMES if role in found}
+    spare = {place: name for place, name in enumerate(names) if place not in found.values()}
+    if "time" not in given:
+        times = (place for place, name in spare.items() if name in _NAMES["time"])
+        found |= {f"{OTHER_TIME}_{place}": place for place in times}
+    if all(found[axis] + 1 in spare for axis in AFTER):
+        found |= {role: found[axis] + 1 for axis, role in AFTER.items()}
+    return found
 
 
 def _chosen(pair: str, header: Sequence[str]) -> tuple[str, int]:

@@ -1,21 +1,24 @@
 """JSON records and GTFS-realtime feeds, as columns of text by role."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import msgspec
 import polars as pl
 from msgspec import Raw, Struct
 
 from ppmarl.envs.traces.columns import NEEDED, find_columns
+from ppmarl.envs.traces.files import File
 from ppmarl.envs.traces.tables import Table
 from ppmarl.errors import TaskError
 
 _SAMPLE_RECORDS = 1000
 _CHUNK_RECORDS = 25_000
 _ONE_A_LINE = bytes.maketrans(b"\r\n\0", b"  \n")  # No JSON text can hold any of the three.
+# Python and pandas write these, though JSON has none. Searches for a fixed start are far quicker.
+_NOT_NUMBERS = [re.compile(x + rb"(?=\s*[,\]}])") for x in (b"NaN", b"-Infinity", b"Infinity")]
 _FEED_KEYS = {"header", "entity"}
 _FEED_COLUMNS = {
     "vehicle": "vehicle.vehicle.id",
@@ -55,10 +58,11 @@ class _Feed(Struct, gc=False):
     entity: list[_Entity] = []
 
 
-def read_json(path: Path, columns: str | None) -> Table:
-    records = _records(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+def read_json(file: File, columns: str | None) -> Table | None:
+    """None if the file holds no record."""
+    records = _records(_with_nulls(file.read().removeprefix(codecs.BOM_UTF8)))
     if not records:
-        raise TaskError("it holds no fixes")
+        return None
     decoder = msgspec.json.Decoder(dict[str, Raw])
     keys = list({key: None for x in records[:_SAMPLE_RECORDS] for key in decoder.decode(x)})
     if _opens_with(b"{", decoder.decode(records[0]).get("vehicle", Raw())):  # Bare entities.
@@ -69,6 +73,12 @@ def read_json(path: Path, columns: str | None) -> Table:
         names = {role: keys[place] for role, place in find_columns(keys, columns).items()}
         chunks = _record_chunks(records, names)
     return Table(pl.concat(chunks).lazy().with_columns(overlong=False), names)
+
+
+def _with_nulls(data: bytes) -> bytes:
+    for word in _NOT_NUMBERS:
+        data = word.sub(b"null", data)
+    return data
 
 
 def _opens_with(bracket: bytes, value: Raw) -> bool:

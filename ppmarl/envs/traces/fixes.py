@@ -1,21 +1,25 @@
 """A fleet's GPS export, cleaned, with a count of all that was left out."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
-from ppmarl.envs.traces.columns import NEEDED, option, simplified
+from ppmarl.envs.traces.columns import NEEDED, OTHER_TIME, option, simplified
 from ppmarl.envs.traces.feeds import read_json
+from ppmarl.envs.traces.files import DAMAGE, File, files_in
 from ppmarl.envs.traces.grids import is_grid
+from ppmarl.envs.traces.positions import degrees
 from ppmarl.envs.traces.tables import Table, read_csv, read_parquet
 from ppmarl.envs.traces.times import check_time_options, cut_times, join_times
 from ppmarl.errors import TaskError
 
-DAY = 86_400 * 10**6
+_SECOND = 10**6
+DAY = 86_400 * _SECOND
 STALE_DAYS = 30
 _STALE_SHARE = 1 / 3
 _LONGEST_SNAPSHOT = DAY // 24
@@ -73,23 +77,23 @@ def read_trace(
         raise TaskError(f"stale days must be from 1 to 1,000,000, got {stale_days}")
     parts, names = [], {}
     for path in paths:
-        try:
-            table = _open_table(path, columns)
-            parts.append(_read_fixes(table, date_order, time_zone))
-            if columns is None and simplified(table.columns["vehicle"]) == "id":
-                _check_ids_are_vehicles(parts[-1])
-        except (TaskError, OSError, RecursionError, UnicodeError, msgspec.DecodeError) as error:
-            raise TaskError(f"cannot read {path}: {error}") from error
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise TaskError(
-                f"cannot read {path}, which may be cut short or have a stray quote: {cause}"
-            ) from error
-        names[str(path)] = table.columns
+        if is_grid(path):
+            raise TaskError(f"cannot read {path}: gridded counts cannot be mixed with fixes")
+        for file in _unpacked(path):
+            with _naming(file.name):
+                if (table := _open_table(file, columns)) is None:
+                    continue
+                parts.append(_read_fixes(table, date_order, time_zone))
+                _check_times_agree(parts[-1], table, date_order, time_zone)
+                if columns is None and simplified(table.columns["vehicle"]) == "id":
+                    _check_ids_are_vehicles(parts[-1])
+            names[file.name] = {role: x for role, x in table.columns.items() if role[0] != "_"}
+    if not parts:
+        raise TaskError(f"no fixes in {', '.join(map(str, paths))}: there is not one row")
     rows = pl.concat(parts)
     dropped = dict(rows["fault"].drop_nulls().value_counts(sort=True).iter_rows())
     fixes = rows.filter(pl.col("fault").is_null()).drop("fault")
-    del rows, parts, table  # They are as large as what remains.
+    del rows, parts, table, file  # They are as large as what remains.
     if fixes.is_empty():
         raise TaskError(f"no usable fix in {', '.join(names)}; dropped: {dropped or 'nothing'}")
     if 0 < fixes["offset"].null_count() < len(fixes):
@@ -107,27 +111,37 @@ def read_trace(
     return Trace(fixes, dropped, names)
 
 
-def _open_table(path: Path, columns: str | None) -> Table:
-    if is_grid(path):
-        raise TaskError("gridded counts cannot be mixed with fixes")
-    with path.open("rb") as file:
-        start = file.read(1024)
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (TaskError, OSError, UnicodeError, msgspec.DecodeError, *DAMAGE) as error:
+        raise TaskError(f"cannot read {name}: {error}") from error
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise TaskError(f"cannot read {name}, which may be cut short: {cause}") from error
+
+
+def _unpacked(path: Path) -> Iterator[File]:
+    with _naming(str(path)):
+        yield from files_in(path)
+
+
+def _open_table(file: File, columns: str | None) -> Table | None:
+    start = file.read(1024)
     if start.startswith(b"PAR1"):
-        return read_parquet(path, columns)
+        return read_parquet(file, columns)
     bracketed = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"[", b"{"))
-    return (read_json if bracketed and path.suffix.lower() != ".csv" else read_csv)(path, columns)
+    return (read_json if bracketed and file.suffix != ".csv" else read_csv)(file, columns)
 
 
 def _read_fixes(table: Table, date_order: str | None, time_zone: str | None) -> pl.DataFrame:
-    """Every row that is not empty, with its `fault` if it has one."""
+    """Every row, with its `fault` if it has one."""
     texts = _tidied(table)
-    numbers = (
-        pl.col("latitude", "longitude")
-        .str.replace_many([",", "−", "°"], [".", "-", ""])
-        .cast(pl.Float64, strict=False)
-    )
-    typed = texts.with_columns(
-        numbers,
+    typed = texts.select(
+        "time",
+        "overlong",
+        *(degrees(axis, table.columns) for axis in ("latitude", "longitude")),
         pl.col("vehicle").str.strip_suffix(".0").cast(pl.Categorical),  # As pandas may write ids.
         placed=_LATITUDE.is_not_null() & _LONGITUDE.is_not_null(),
     )
@@ -142,11 +156,8 @@ def _read_fixes(table: Table, date_order: str | None, time_zone: str | None) -> 
 
 def _tidied(table: Table) -> pl.LazyFrame:
     cells, time = pl.col(*table.columns), pl.col("time")
-    texts = (
-        table.rows.with_columns(cells.str.strip_chars(" \t\r\xa0\ufeff\"'"))
-        .with_columns(pl.when(~cells.is_in(_NOTHING)).then(cells))
-        .filter(pl.any_horizontal(cells.is_not_null()))
-    )
+    texts = table.rows.with_columns(cells.str.strip_chars(" \t\r\xa0\ufeff\"'"))
+    texts = texts.with_columns(pl.when(~cells.is_in(_NOTHING)).then(cells))
     if "date" not in table.columns:
         return texts
     whole = pl.when(time.str.contains(r"^\d\d?:")).then(pl.col("date") + " " + time)
@@ -168,6 +179,23 @@ def _check_understood(rows: pl.DataFrame, texts: pl.LazyFrame, columns: dict[str
             f"{', '.join(cells)}. Coordinates must be in degrees, and times must have a date and a "
             f"time of day. If a column is wrong, use {option('columns', 'ROLE=COLUMN')}"
         )
+
+
+def _check_times_agree(
+    rows: pl.DataFrame, table: Table, date_order: str | None, time_zone: str | None
+) -> None:
+    """A feed may give both the time of the fix and the time when it was polled."""
+    for role, name in table.columns.items():
+        if not role.startswith(OTHER_TIME):
+            continue
+        texts = _tidied(Table(table.rows.with_columns(time=role), table.columns)).select("time")
+        other = join_times(cut_times(texts).collect(engine="streaming"), date_order, time_zone)
+        gap = rows.select((_INSTANT - other.select(_INSTANT).to_series()).abs().max()).item()
+        if gap and gap >= _SECOND:
+            raise TaskError(
+                f"its columns {table.columns['time']!r} and {name!r} give different times; name "
+                f"the one that says when the fix was taken with {option('columns', 'time=COLUMN')}"
+            )
 
 
 def _check_ids_are_vehicles(rows: pl.DataFrame) -> None:

@@ -2,12 +2,14 @@
 
 import csv
 import re
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
 
 from ppmarl.envs.traces.columns import find_columns, option, usual_names_in
+from ppmarl.envs.traces.files import File
+from ppmarl.envs.traces.quotes import TIME_PATTERN, without_stray_quotes
 from ppmarl.errors import TaskError
 
 _SAMPLE_BYTES, _SAMPLE_LINES = 1 << 16, 60
@@ -24,8 +26,8 @@ class Table(NamedTuple):
     """Role -> what the file calls it."""
 
 
-def read_parquet(path: Path, columns: str | None) -> Table:
-    rows = pl.scan_parquet(path, glob=False)
+def read_parquet(file: File, columns: str | None) -> Table:
+    rows = pl.scan_parquet(file.source, glob=False)
     header = rows.collect_schema().names()
     found = find_columns(header, columns)
     texts = {role: pl.nth(place).cast(pl.String) for role, place in found.items()}
@@ -33,22 +35,20 @@ def read_parquet(path: Path, columns: str | None) -> Table:
     return Table(rows.select(**texts).with_columns(overlong=False), names)
 
 
-def read_csv(path: Path, columns: str | None) -> Table:
-    with path.open("rb") as file:
-        sample = file.read(_SAMPLE_BYTES).decode("utf-8-sig", "replace")
+def read_csv(file: File, columns: str | None) -> Table | None:
+    """None if the file holds nothing."""
+    sample = file.read(_SAMPLE_BYTES).decode("utf-8-sig", "replace")
+    if not sample.strip() and len(file.read(_SAMPLE_BYTES)) < _SAMPLE_BYTES:
+        return None
     if "\0" in sample:
         raise TaskError("it is not UTF-8 text; save it as CSV in UTF-8, Parquet or JSON")
     line_end = "\n" if "\n" in sample else "\r"
     lines = [re.sub("[\r\n]", "", line) for line in sample.split(line_end)[:_SAMPLE_LINES]]
     separator, header, skipped = _layout(lines, columns)
     found = find_columns(header, columns)
-    rows = pl.scan_csv(
-        path,
+    scan = partial(
+        pl.scan_csv,
         has_header=False,
-        separator=separator,
-        eol_char=line_end,
-        skip_lines=skipped,
-        schema=dict.fromkeys([*map(str, range(len(header))), _SPILLED], pl.String),
         truncate_ragged_lines=True,
         missing_columns="insert",
         extra_columns="ignore",
@@ -56,6 +56,12 @@ def read_csv(path: Path, columns: str | None) -> Table:
         raise_if_empty=False,
         glob=False,
     )
+    stored = partial(scan, file.source, eol_char=line_end, skip_lines=skipped)
+    whole_lines = stored(separator="\0", quote_char=None, schema={"line": pl.String})
+    mended = without_stray_quotes(whole_lines, separator, len(header))
+    schema = dict.fromkeys([*map(str, range(len(header))), _SPILLED], pl.String)
+    rows = (stored if mended is None else partial(scan, mended))(separator=separator, schema=schema)
+    rows = rows.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
     # A stray separator moves every later cell into the wrong column.
     overlong = pl.col(_SPILLED).str.strip_chars().fill_null("") != ""
     texts = {role: pl.nth(place) for role, place in found.items()}
@@ -101,5 +107,5 @@ def _is_title(cells: list[str]) -> bool:
 
 def _is_heading(cells: list[str]) -> bool:
     """Not a title, and not a fix that lacks its position, which would still have a time."""
-    timed = any(re.search(r"\d:\d\d|\d{9}", cell) for cell in cells)
+    timed = any(re.search(TIME_PATTERN, cell) for cell in cells)
     return usual_names_in(cells) > 1 or not (_is_title(cells) or timed)

@@ -15,6 +15,7 @@ from ppmarl.envs.traces.columns import option
 from ppmarl.errors import TaskError
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+UNIX = "unix"
 _MOST_SPELLINGS = 50_000
 _SECOND, _HOUR = 10**6, 3600 * 10**6
 _EPOCH_SECONDS = (6.3e8, 4.2e9)  # 1990 to 2100, so that no two units can be confused.
@@ -25,18 +26,30 @@ _DATE = re.compile(
 )
 _SUFFIX = re.compile(r"(?:([ap])\.?m\.?)?\s*(z|utc|gmt)?\s*(?:([+-])([01]?\d):?([0-5]\d)?)?")
 _COMPACT = r"^(\d{4})([01]\d)([0-3]\d)[T ]?([0-2]\d)([0-5]\d)([0-5]\d)(Z|[+-]\d{4})?$"
+_COMPACT_FRACTION = r"^(20\d\d)([01]\d)([0-3]\d)([0-2]\d)([0-5]\d)([0-5]\d)(\d{2,3})$"
+# Ten digits may be a Unix time, or any of these. Two zeros are added, as a format needs minutes.
+_TEN_DIGITS = {
+    "yymmddHHMM": ("ymd", "%y%m%d%H%M%S"),
+    "yyyymmddHH": ("ymd", "%Y%m%d%H%M"),
+    "ddmmyyHHMM": ("dmy", "%d%m%y%H%M%S"),
+    "mmddyyHHMM": ("mdy", "%m%d%y%H%M%S"),
+}
+_FITTING_SHARE, _SAMPLE_ROWS = 0.9, 10_000  # Of Unix times, about one in 200 fits a format.
 _CLOCK_MARKS = "0123456789:.,"
 
 
 def check_time_options(date_order: str | None, time_zone: str | None) -> None:
-    if date_order not in (None, *DATE_ORDERS):
-        raise TaskError(f"the date order must be {', '.join(DATE_ORDERS)}; got {date_order!r}")
+    if date_order not in (None, *DATE_ORDERS, UNIX):
+        raise TaskError(f"the date order must be dmy, mdy, ymd or unix; got {date_order!r}")
     if time_zone is not None and time_zone not in zoneinfo.available_timezones():
         raise TaskError(f"unknown time zone {time_zone!r}; use a name such as America/Chicago")
 
 
 def cut_times(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """`time` -> `epoch`, or else `day`, `of_day` and `suffix`. Times are in microseconds."""
+    """`time` -> `epoch`, or else `day`, `of_day` and `suffix`. Times are in microseconds.
+
+    `digits` keeps a time of ten digits, which `epoch` has taken for a Unix time.
+    """
     time, rest = pl.col("time"), pl.col("rest")
     number = time.cast(pl.Float64, strict=False)
     low, high = _EPOCH_SECONDS
@@ -46,6 +59,7 @@ def cut_times(rows: pl.LazyFrame) -> pl.LazyFrame:
     )
     # A spreadsheet's 1.42673E+12 has lost the time of day.
     epoch = pl.when(~time.str.contains("E+", literal=True)).then(pl.coalesce(units))
+    digits = pl.when(number.is_between(1e8, 1e10, "left") & (number % 1 == 0)).then(number)
     start = (time.str.find(":", literal=True).cast(pl.Int64) - 2).clip(0)
     hour, minute, second = (pl.col(f"field_{index}") for index in range(3))
     hour, minute = (part.cast(pl.Int64, strict=False) for part in (hour, minute))
@@ -56,7 +70,8 @@ def cut_times(rows: pl.LazyFrame) -> pl.LazyFrame:
     of_day = ((hour * 60 + minute) * 60 + second) * _SECOND
     return (
         rows.with_columns(time.str.replace(_COMPACT, "$1-$2-$3 $4:$5:$6$7"))
-        .with_columns(epoch=epoch.round().cast(pl.Int64), start=start)
+        .with_columns(time.str.replace(_COMPACT_FRACTION, "$1-$2-$3 $4:$5:$6.$7"))
+        .with_columns(epoch=epoch.round().cast(pl.Int64), start=start, digits=digits)
         .with_columns(
             day=time.str.head(pl.col("start")).str.strip_chars_end("T ,_").cast(pl.Categorical),
             rest=time.str.slice(pl.col("start")).str.strip_chars_start("T "),
@@ -74,6 +89,7 @@ def cut_times(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 def join_times(rows: pl.DataFrame, date_order: str | None, time_zone: str | None) -> pl.DataFrame:
     """The parts -> `clock`, the local time, and `offset`, which is null where no zone is known."""
+    written = _read_digits(rows, date_order)
     timed = rows.lazy().filter(pl.col("of_day").is_not_null())
     days, suffixes = (
         timed.select(pl.col(part).unique()).collect().to_series().to_list()
@@ -88,7 +104,9 @@ def join_times(rows: pl.DataFrame, date_order: str | None, time_zone: str | None
         known = pl.Series(list(values.values()), dtype=kind)
         return pl.col(part).replace_strict(texts, known, default=None, return_dtype=kind)
 
-    date = looked_up("day", dict(_read_dates(days, date_order)), pl.Date)
+    date = looked_up(
+        "day", dict(_read_dates(days, None if date_order == UNIX else date_order)), pl.Date
+    )
     half = looked_up("suffix", {text: x[0] for text, x in meanings.items()}, pl.Int8)
     offset = looked_up("suffix", {text: x[1] for text, x in meanings.items()}, pl.Int64)
     of_day, noon = pl.col("of_day"), 12 * _HOUR
@@ -97,9 +115,34 @@ def join_times(rows: pl.DataFrame, date_order: str | None, time_zone: str | None
         clock=pl.coalesce("epoch", date.cast(pl.Datetime("us")).cast(pl.Int64) + of_day),
         offset=pl.when(pl.col("epoch").is_not_null()).then(0).otherwise(offset),
     )
+    if written is not None:
+        plan = plan.with_columns(clock=written.dt.epoch("us"), offset=pl.lit(None, pl.Int64))
     if time_zone:
         plan = _in_zone(plan, time_zone)
-    return plan.drop("epoch", "day", "of_day", "suffix").collect(engine="streaming")
+    return plan.drop("epoch", "digits", "day", "of_day", "suffix").collect(engine="streaming")
+
+
+def _read_digits(rows: pl.DataFrame, order: str | None) -> pl.Expr | None:
+    """The times, if they are dates written as ten digits. Only the user can tell."""
+    sample = rows.gather_every(len(rows) // _SAMPLE_ROWS + 1).filter(
+        pl.any_horizontal(pl.col("epoch", "digits", "of_day").is_not_null())
+    )
+    if order == UNIX or sample["digits"].null_count() == len(sample):
+        return None
+    text = pl.col("digits").cast(pl.Int64).cast(pl.String).str.zfill(10) + "00"
+    fitting: dict[str, tuple[str, pl.Expr]] = {}
+    for name, (its_order, form) in _TEN_DIGITS.items():
+        times = text.str.to_datetime(form, time_unit="us", strict=False)
+        recent = (times.dt.epoch("s").is_between(*_EPOCH_SECONDS)).fill_null(False)
+        if sample.select(recent.mean()).item() >= _FITTING_SHARE:
+            fitting.setdefault(its_order, (name, times))
+    if fitting and order not in fitting:
+        raise TaskError(
+            f"times such as {sample.select(text.drop_nulls().first()).item()[:10]} could be Unix "
+            f"times or {' or '.join(name for name, _ in fitting.values())}; say which with "
+            + option("date_order", "|".join([UNIX, *fitting]))
+        )
+    return fitting[order][1] if order in fitting else None
 
 
 def _in_zone(rows: pl.LazyFrame, zone: str) -> pl.LazyFrame:
