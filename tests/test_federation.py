@@ -18,6 +18,7 @@ from ppmarl.federation import links
 from ppmarl.federation import provision as making
 from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError
+from ppmarl.federation.pinning import trust_anchor
 from ppmarl.federation.rehearsal import rehearsal
 from ppmarl.federation.roster import read_identity, read_key
 from ppmarl.runs.folder import RunFolder
@@ -135,10 +136,10 @@ def test_a_liar_is_put_out_of_a_federation(tmp_path):
 
 def knock(parties, pair, messages=(), version="2"):
     """The stream of a client that shows `pair`: a key and a certificate, or two Nones."""
-    authority = json.loads((parties.keys / "roster.json").read_text())["authority"].encode()
+    anchor = trust_anchor(read_identity(parties.keys / "agent_0", "agent"), "coordinator")
     channel = grpc.secure_channel(
         parties.addresses["coordinator"],
-        grpc.ssl_channel_credentials(authority, *pair),
+        grpc.ssl_channel_credentials(anchor, *pair),
         [("grpc.ssl_target_name_override", "coordinator"), ("grpc.enable_http_proxy", 0)],
     )
     talk = channel.stream_stream(f"/{links.SERVICE}/{links.METHOD}")

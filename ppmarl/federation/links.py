@@ -18,6 +18,7 @@ from cryptography import x509
 from ppmarl.errors import PpmarlError
 from ppmarl.federation.control import Control, write_control
 from ppmarl.federation.faults import FederationError
+from ppmarl.federation.pinning import server_certificate, trust_anchor
 from ppmarl.federation.provision import key_text
 from ppmarl.federation.roster import Identity, name_in
 from ppmarl.protocol.wire import VERSION
@@ -105,7 +106,10 @@ class Link:
                 self.refused = error.code() in _FINAL
                 if not self.refused and "certificate" in self.cause.lower():
                     self.refused = True
-                    self.cause = f"one side's certificate is foreign or expired ({self.cause})"
+                    self.cause = (
+                        "one side's certificate is foreign or expired, or its key is not on the "
+                        f"other's roster ({self.cause})"
+                    )
         self._events.put(Event(self, Change.CLOSED))
         self.ended.set()
         self._outgoing.put(None)
@@ -115,8 +119,6 @@ class Switchboard:
     def __init__(self, identity: Identity, deadline: float) -> None:
         self.identity, self._deadline = identity, deadline
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._authority = identity.roster.authority.encode()
-        self._pair = key_text(identity.key), identity.roster.parties[identity.name].encode()
 
     def next(self, timeout: float) -> Event | None:
         """Of a link that this side has not closed."""
@@ -140,7 +142,10 @@ class Dialler(Switchboard):
             ("grpc.min_reconnect_backoff_ms", int(self._deadline * 1000)),
             ("grpc.enable_http_proxy", int(not is_loopback(address))),
         ]
-        credentials = grpc.ssl_channel_credentials(self._authority, *self._pair)
+        me = self.identity
+        credentials = grpc.ssl_channel_credentials(
+            trust_anchor(me, peer), key_text(me.key), me.roster.parties[me.name].encode()
+        )
         with grpc.secure_channel(f"dns:///{address}", credentials, options) as channel:
             link, talk = Link(peer, self._events), channel.stream_stream(f"/{SERVICE}/{METHOD}")
             link.start(talk(link.outgoing(), metadata=[(VERSION_HEADER, str(VERSION))]))
@@ -169,7 +174,10 @@ class Listener(Switchboard):
             # With port reuse, a second server would silently take some of the agents.
             options=[*_options(self._deadline), ("grpc.so_reuseport", 0)],
         )
-        credentials = grpc.ssl_server_credentials([self._pair], self._authority, True)
+        me = self.identity
+        credentials = grpc.ssl_server_credentials(
+            [(key_text(me.key), server_certificate(me))], me.roster.authority.encode(), True
+        )
         try:
             server.add_secure_port(self._address, credentials)
         except RuntimeError:
