@@ -2,10 +2,8 @@
 
 import json
 import logging
-import multiprocessing
 import socket
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -19,6 +17,13 @@ from ppmarl.federation.agent import run_agent
 from ppmarl.federation.coordinator import run_coordinator
 from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError
+from ppmarl.federation.processes import (
+    CONTEXT,
+    end_process,
+    exiting_on_sigterm,
+    start_process,
+    temporary_folder,
+)
 from ppmarl.federation.provision import provision
 from ppmarl.federation.site import Report
 from ppmarl.federation.terms import check_algorithm
@@ -45,7 +50,7 @@ def free_addresses(count: int) -> list[str]:
         return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
 
 
-def _play(name: str, job: Callable[[], object], fault_file: Path) -> None:
+def _run_party(name: str, job: Callable[[], object], fault_file: Path) -> None:
     sys.stdout = sys.stderr
     logging.basicConfig(format=f"{name}: %(message)s")
     try:
@@ -83,14 +88,10 @@ class Rehearsal:
         for name, job in self.jobs.items():
             job.keywords.update(out=out / SITES / name, timing=timing)
         self.processes: dict[str, BaseProcess] = {}
-        # Forks of one interpreter that has imported torch start in no time.
-        self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([__name__])
 
     def start(self, name: str) -> None:
-        arguments = name, self.jobs[name], self.keys / f"{name}.fault"
-        self.processes[name] = self._context.Process(target=_play, args=arguments, daemon=True)
-        self.processes[name].start()
+        job = partial(_run_party, name, self.jobs[name], self.keys / f"{name}.fault")
+        self.processes[name] = start_process(job)
 
     def fault(self, name: str) -> str:
         """Why a party's process failed."""
@@ -130,14 +131,15 @@ def rehearsal(
     env: str, out: Path, given: Mapping[str, Any], timing: Timing = Timing()
 ) -> Iterator[Rehearsal]:
     """Nothing is started yet, and nothing outlives the block."""
-    with tempfile.TemporaryDirectory() as keys:
-        parties = Rehearsal(env, out, Path(keys), given, timing)
+    # Forks of one interpreter that has imported torch start in no time.
+    CONTEXT.set_forkserver_preload([__name__])
+    with exiting_on_sigterm(), temporary_folder() as keys:
+        parties = Rehearsal(env, out, keys, given, timing)
         try:
             yield parties
         finally:
             for process in parties.processes.values():
-                process.kill()
-                process.join()
+                end_process(process)
 
 
 def rehearse(

@@ -1,0 +1,76 @@
+"""Processes, and a folder, that do not outlive the process that made them, even if it is killed."""
+
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+CONTEXT = multiprocessing.get_context("forkserver")
+
+
+def start_process(job: Callable[[], object]) -> BaseProcess:
+    """It is no daemon, as a daemon cannot start workers of its own."""
+    process = CONTEXT.Process(target=_run_until_orphaned, args=(job,))
+    process.start()
+    return process
+
+
+def end_process(process: BaseProcess) -> None:
+    """And every worker that it started."""
+    if process.is_alive() and process.pid:
+        with suppress(ProcessLookupError):  # It has only just started, or just ended.
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+    process.join()
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """If this process is killed, another deletes the folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        cleaner = CONTEXT.Process(target=_delete_when_orphaned, args=(folder,), daemon=True)
+        cleaner.start()
+        try:
+            yield Path(folder)
+        finally:
+            end_process(cleaner)
+
+
+@contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends Python without running any `finally`."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _when_orphaned(action: Callable[[], object]) -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    action()
+
+
+def _run_until_orphaned(job: Callable[[], object]) -> None:
+    os.setsid()  # Its workers join this group, so that one signal ends them all.
+    end_group = partial(os.killpg, 0, signal.SIGKILL)
+    threading.Thread(target=_when_orphaned, args=(end_group,), daemon=True).start()
+    job()
+
+
+def _delete_when_orphaned(folder: str) -> None:
+    os.setsid()  # Out of reach of a signal to the parent's group.
+    _when_orphaned(partial(shutil.rmtree, folder, ignore_errors=True))
