@@ -75,7 +75,7 @@ class PrivateTrainable(Trainable):
     def forward(self, *inputs: Tensor) -> Tensor:
         def record(layer: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
             # The edge outlives an in-place activation, unless that acts on a view.
-            output = output.clone() if output._is_view() else output
+            output = output.clone()
             edge = torch.autograd.graph.get_gradient_edge(output)
             self._calls.append((layer, arguments[0].detach(), edge))
             return output
@@ -89,26 +89,34 @@ class PrivateTrainable(Trainable):
                 hook.remove()
 
     def clipped_sum(self, row_losses: Tensor) -> Tensor:
-        """Over episodes, of each one's gradient cut to `clipping.norm`. A NaN one adds zero."""
+        """Over episodes, of each one's gradient cut to `clipping.norm`. A NaN one adds zero.
+
+        It works in float64: where an episode's steps nearly cancel, float32 loses its norm.
+        """
         steps = self.clipping.episode_steps
         episodes = len(row_losses) // steps
         calls, self._calls = self._calls, []
         pulls = torch.autograd.grad(row_losses.sum() / steps, [edge for _, _, edge in calls])
-        squares = torch.zeros(episodes, device=row_losses.device)
+        squares = torch.zeros(episodes, dtype=torch.float64, device=row_losses.device)
         linear: list[tuple[nn.Linear, Tensor, Tensor]] = []
         whole: dict[Tensor, Tensor] = {}
         for (layer, activations, _), pull in zip(calls, pulls, strict=True):
             if type(layer) is nn.Linear:
                 # Norms from Gram matrices: no episode's gradient is ever written out.
-                pair = [x.reshape(episodes, -1, x.shape[-1]) for x in (activations, pull)]
+                pair = [x.reshape(episodes, -1, x.shape[-1]).double() for x in (activations, pull)]
                 linear.append((layer, pair[0], pair[1]))
                 norms = Kernels.NORM_SAMPLERS[nn.Linear](layer, pair[:1], pair[1]).values()
+                # The most that rounding can have taken from their squares, even in float64.
+                uncancelled = ((1 + pair[0].norm(dim=2)) * pair[1].norm(dim=2)).sum(dim=1)
+                terms = pair[0].shape[1] ** 2 + layer.in_features + layer.out_features
+                squares += terms * torch.finfo(torch.float64).eps * uncancelled.square()
             else:
                 # The convolution kernel misreads channels-last memory.
                 by_row = Kernels.GRAD_SAMPLERS[type(layer)](
                     layer, [activations.contiguous()], pull.contiguous()
                 )
-                whole |= {p: x.reshape(episodes, steps, -1).sum(dim=1) for p, x in by_row.items()}
+                for parameter, each in by_row.items():
+                    whole[parameter] = each.reshape(episodes, steps, -1).sum(dim=1).double()
                 norms = [whole[parameter].norm(dim=1) for parameter in by_row]
             squares += sum(norm.square() for norm in norms)
         factors = (self.clipping.norm / squares.sqrt()).clamp(max=1).nan_to_num(0.0)
@@ -119,7 +127,7 @@ class PrivateTrainable(Trainable):
             scaled = (pull[keep] * factors[keep, None, None]).flatten(0, 1)
             rows = activations[keep].flatten(0, 1)
             sums |= {layer.weight: scaled.T @ rows, layer.bias: scaled.sum(dim=0)}
-        return flatten([sums[parameter] for parameter in self.parameters])
+        return flatten([sums[parameter] for parameter in self.parameters]).to(row_losses.dtype)
 
     def gradient(self, row_losses: Tensor) -> Tensor:
         clipping, total = self.clipping, self.clipped_sum(row_losses)
