@@ -1,3 +1,4 @@
+import itertools
 import json
 import runpy
 
@@ -12,9 +13,9 @@ from ppmarl import robust
 from ppmarl.envs import gridworld
 from ppmarl.errors import TaskError
 from ppmarl.studies.gossip import GossipStudy
-from ppmarl.studies.gossip.graphs import Links
-from ppmarl.studies.gossip.mixing import Gossip, clipped_gossip, plain_gossip, through_hook
-from ppmarl.studies.gossip.networks import Networks
+from ppmarl.studies.gossip.graphs import Topology
+from ppmarl.studies.gossip.learner import ActorCritics
+from ppmarl.studies.gossip.mixing import Gossip, clipped_gossip, plain_gossip, robust_aggregation
 
 
 def test_the_gridworld_is_a_pettingzoo_task():
@@ -54,29 +55,29 @@ def test_gridworld_rewards_by_hand():
     assert arrived and not rewards.any()
 
 
-def mixing_matrix(links, seed=0):
-    gossip = Gossip(links, plain_gossip, np.random.default_rng(seed))
-    return gossip.mix(np.eye(len(links.neighbours))[None])[0]
+def mixing_matrix(topology, seed=0):
+    gossip = Gossip(topology, plain_gossip, np.random.default_rng(seed))
+    return gossip.mix(np.eye(len(topology.neighbours))[None])[0]
 
 
 def test_metropolis_weights_on_static_and_changing_graphs():
     by_hand = np.array([[3, 3, 3, 3], [3, 5, 4, 0], [3, 4, 5, 0], [3, 0, 0, 9]]) / 12
     graph = nx.Graph([(0, 1), (0, 2), (0, 3), (1, 2)])
-    np.testing.assert_allclose(mixing_matrix(Links(graph)), by_hand, atol=1e-6)
-    matrices = np.array([mixing_matrix(Links(graph, 0.3), seed) for seed in range(200)])
+    np.testing.assert_allclose(mixing_matrix(Topology(graph)), by_hand, atol=1e-6)
+    matrices = np.array([mixing_matrix(Topology(graph, 0.3), seed) for seed in range(200)])
     np.testing.assert_allclose(matrices, matrices.mT, atol=1e-6)
     np.testing.assert_allclose(matrices.sum(axis=1), 1, atol=1e-6)
     assert (matrices[:, 0, 3] == 0).mean() == pytest.approx(0.3, abs=0.08)
     values = np.arange(7.0).reshape(1, 7, 1)
-    agreed = Gossip(Links(nx.cycle_graph(7)), plain_gossip, None).agree(values)
+    agreed = Gossip(Topology(nx.cycle_graph(7)), plain_gossip, None).consensus(values)
     np.testing.assert_allclose(agreed, 3, atol=5e-3)
 
 
 def test_the_clip_is_centred_on_the_agent():
-    vectors, links = np.array([[[30.0, 40], [0, 0], [0, 0.6]]]), Links(nx.complete_graph(3))
+    vectors, topology = np.array([[[30.0, 40], [0, 0], [0, 0.6]]]), Topology(nx.complete_graph(3))
 
     def middle(radius):
-        return Gossip(links, clipped_gossip(radius, 1), None, liars=1).mix(vectors)[0, 1]
+        return Gossip(topology, clipped_gossip(radius, 1), None, liars=1).mix(vectors)[0, 1]
 
     np.testing.assert_allclose(middle(1), np.array([0.6, 0.8 + 0.6]) / 3, rtol=1e-6)
     np.testing.assert_allclose(middle(None), 0.6 / 3**0.5 * np.array([0.6, 1.8]) / 3, rtol=1e-6)
@@ -87,8 +88,8 @@ def test_a_liar_cannot_drag_a_defended_consensus(attack):
     rng = np.random.default_rng(0)
     start = rng.normal(size=(2, 5, 3)).astype(np.float32)
     start[:, 0] += 100
-    for rule in (clipped_gossip(None, 1), through_hook(robust.aggregator("median", 1))):
-        gossip = Gossip(Links(nx.complete_graph(5), 0.2), rule, rng, 1, robust.attack(attack))
+    for rule in (clipped_gossip(None, 1), robust_aggregation(robust.aggregator("median", 1))):
+        gossip = Gossip(Topology(nx.complete_graph(5), 0.2), rule, rng, 1, robust.attack(attack))
         vectors = start
         with np.errstate(over="ignore"):
             for _ in range(20):
@@ -97,24 +98,47 @@ def test_a_liar_cannot_drag_a_defended_consensus(attack):
         np.testing.assert_array_equal(vectors[:, 0], start[:, 0])
 
 
-@pytest.mark.parametrize("sizes", [(6, 3), (6, 5, 4, 3)])
-def test_gradients_match_autograd(sizes):
+@pytest.mark.parametrize("hidden", [(), (5, 4)])
+def test_one_step_follows_the_gradients_of_plain_torch_modules(hidden):
+    def plain(networks, outputs):
+        """Agent 1's network, and a function that gives a gradient in the order of its weights."""
+        flat, layers, parts = torch.tensor(networks.weights[0, 1]), [], []
+        for depth, (a, b) in enumerate(itertools.pairwise((6, *hidden, outputs))):
+            layers += [torch.nn.Tanh()] * (depth > 0) + [torch.nn.Linear(a, b, depth > 0)]
+            for part in layers[-1].parameters():
+                own, flat = flat[: part.numel()], flat[part.numel() :]
+                part.data = own.view(-1, b).T.reshape(part.shape)
+                parts.append(part)
+
+        def gradient(total):
+            return torch.cat([x.t().ravel() for x in torch.autograd.grad(total, parts)])
+
+        return torch.nn.Sequential(*layers), gradient
+
     rng = np.random.default_rng(0)
-    networks = Networks(sizes, 2, [rng])
-    networks.weights[...] = rng.normal(size=networks.weights.shape)
-    features, slopes = rng.normal(size=(1, 1, 7, 6)), rng.normal(size=(1, 2, 7, 3))
-    flat = torch.tensor(networks.weights[0, 1], dtype=torch.float64, requires_grad=True)
-    x, used = torch.tensor(features[0, 0]), 0
-    for depth, width in enumerate(sizes[1:]):
-        x = torch.cat([x.tanh(), torch.ones(7, 1)], 1) if depth else x
-        x, used = x @ flat[used:][: x.shape[1] * width].view(-1, width), used + x.shape[1] * width
-    (x * torch.tensor(slopes[0, 1])).sum().backward()
-    inputs, before = networks.forward(features)[1], networks.weights.copy()
-    np.testing.assert_allclose(
-        networks.gradients(inputs, slopes)[0, 1].sum(0), flat.grad, atol=1e-4
+    given = {"hidden": hidden, "copies": 7, "local_actors": False, "entropy": 0, "critic_rate": 1}
+    agents = ActorCritics(GossipStudy(**given).settings, 6, 3, [rng], None)
+    for networks in (agents.actor, agents.critic):
+        networks.weights[...] = rng.normal(size=networks.weights.shape)
+    before = agents.actor.weights.copy(), agents.critic.weights.copy()
+    (actor, actor_gradient), (critic, critic_gradient) = (
+        plain(agents.actor, 3),
+        plain(agents.critic, 1),
     )
-    networks.ascend(inputs, slopes)
-    np.testing.assert_allclose((networks.weights - before)[0, 1], flat.grad, atol=1e-4)
+    now, later = rng.normal(size=(2, 1, 1, 7, 6)).astype(np.float32)
+    rewards, active = rng.normal(size=(1, 4, 7)).astype(np.float32), np.ones((1, 1, 7), bool)
+    sample = agents.act(now, rng.random((1, 4, 7)), explore=True)
+    agents.learn(sample, rewards, later, active, ~active)
+
+    now, later = torch.tensor(now[0, 0]), torch.tensor(later[0, 0])
+    probs = actor(now).softmax(dim=1)[range(7), sample.actions[0, 1]]
+    errors = torch.tensor(rewards[0, 1]) + (0.9 * critic(later) - critic(now))[:, 0]
+    weighted = (errors * probs / (0.95 * probs + 0.05 / 3)).detach()
+    for networks, old, due in (
+        (agents.actor, before[0], actor_gradient((weighted * probs.log()).mean())),
+        (agents.critic, before[1], critic_gradient((weighted * critic(now)[:, 0]).mean())),
+    ):
+        np.testing.assert_allclose((networks.weights - old)[0, 1], due, atol=1e-4)
 
 
 def test_linear_critics_reach_the_teams_fixed_point_or_the_attackers():

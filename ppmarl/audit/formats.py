@@ -9,6 +9,7 @@ import jinja2
 from ppmarl.audit.cells import Row
 from ppmarl.audit.tables import Section, sections
 from ppmarl.runs.metrics import csv_text
+from ppmarl.tables import Table, markdown_table, markdown_text
 
 _LATEX = {
     **{character: "\\" + character for character in "#$%&_{}"},
@@ -47,15 +48,8 @@ def _csv(document: Row) -> str:
 
 
 def _markdown(section: Section) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(cell.split()))
-
-    def line(cells: list[str]) -> str:
-        return f"| {' | '.join(map(text, cells))} |"
-
-    table = [line(section.header), "|---" * len(section.header) + "|", *map(line, section.rows)]
-    notes = (f"- {text(note)}" for note in section.notes)
-    return "\n".join([f"## {section.title}", "", *table, "", *notes, ""])
+    table = markdown_table(Table(section.title, section.header, section.rows))
+    return "\n".join([table, *(f"- {markdown_text(note)}" for note in section.notes), ""])
 
 
 def _latex(section: Section) -> str:

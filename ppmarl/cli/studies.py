@@ -11,7 +11,7 @@ from ppmarl.cli.options import NewFolder, parse_pairs
 from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
 
 if TYPE_CHECKING:
-    from ppmarl.studies.reports import Table
+    from ppmarl.tables import Table
 
 app = typer.Typer()
 Seed = Annotated[int | None, Option(help="The first seed; 0 by default.")]
@@ -40,7 +40,7 @@ def gossip(
 ) -> None:
     """Train gossiping agents on the gridworld: cooperative, attacked, defended and isolated."""
     from ppmarl.studies.gossip import GossipStudy, report
-    from ppmarl.studies.reports import free_folder
+    from ppmarl.studies.reports import empty_folder
 
     settings = parse_pairs("--set", [*(others or ()), *([f"radius={radius}"] if radius else ())])
     settings |= _given(
@@ -48,7 +48,7 @@ def gossip(
     )
     with only_results_on_stdout():
         study = GossipStudy(**({"paper": paper} | settings))
-        folder = free_folder("gossip", out)
+        folder = empty_folder("gossip", out)
         result = study.run(lambda condition: typer.echo(f"trained {condition}", err=True))
     report.write(result, folder)
     _show(result.summary, report.tables(result), folder, as_json)
@@ -80,7 +80,7 @@ def committee(
 ) -> None:
     """Measure how many rogue voters a committee tolerates."""
     from ppmarl.studies.committee import CommitteeStudy, report
-    from ppmarl.studies.reports import free_folder
+    from ppmarl.studies.reports import empty_folder
 
     settings = parse_pairs("--set", others)
     settings |= _given(
@@ -88,7 +88,7 @@ def committee(
     )
     with only_results_on_stdout():
         study = CommitteeStudy(**settings)
-        folder = free_folder("committee", out)
+        folder = empty_folder("committee", out)
         result = study.run()
     report.write(result, folder)
     _show(result.summary, report.tables(result), folder, as_json)

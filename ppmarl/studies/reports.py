@@ -1,13 +1,13 @@
 """What both studies write: a folder with results.json, report.md and plots."""
 
 import json
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ppmarl.errors import RunFolderError
 from ppmarl.storage import fresh_folder
+from ppmarl.tables import Table, markdown_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -15,13 +15,7 @@ if TYPE_CHECKING:
 REPORT = "report.md"
 
 
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
-def free_folder(study: str, out: str | Path | None) -> Path:
+def empty_folder(study: str, out: str | Path | None) -> Path:
     """Make `out`, or a new folder under runs/. One that holds anything is refused."""
     folder = Path(out or fresh_folder(study))
     try:
@@ -40,19 +34,10 @@ def write_report(
     with (folder / "results.json").open("x", encoding="utf-8") as file:
         file.write(json.dumps({"format": 1} | summary, indent=2) + "\n")
     settings = [[key, str(value)] for key, value in summary["settings"].items()]
-    parts = [*map(_markdown, tables), *(f"![]({name})\n" for name in figures)]
-    parts.append(_markdown(Table("Settings", ["Setting", "Value"], settings)))
+    parts = [*map(markdown_table, tables), *(f"![]({name})\n" for name in figures)]
+    parts.append(markdown_table(Table("Settings", ["Setting", "Value"], settings)))
     (folder / REPORT).write_text("\n".join(parts), "utf-8")
     for name, figure in figures.items():
         for axes in figure.axes:
             axes.spines[["top", "right"]].set_visible(False)
         figure.savefig(folder / name, dpi=90)
-
-
-def _markdown(table: Table) -> str:
-    def line(cells: Sequence[str]) -> str:
-        inert = (re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(x.split())) for x in cells)
-        return f"| {' | '.join(inert)} |"
-
-    rows = [line(table.header), "|---" * len(table.header) + "|", *map(line, table.rows)]
-    return "\n".join([f"## {table.title}", "", *rows, ""])

@@ -55,15 +55,15 @@ def learn(condition, steps, copies=256, **settings):
     channels = study.channels(condition)._replace(ratios=study.channels("cooperative").ratios)
     agents = ActorCritics(study.settings, FEATURES, 2, [rng], channels)
     agents.actor.weights[0] = THETA.reshape(AGENTS, -1)
-    states, playing = rng.integers(STATES, size=copies), np.ones((1, 1, copies), bool)
+    states, active = rng.integers(STATES, size=copies), np.ones((1, 1, copies), bool)
     for step in range(steps):
         agents.anneal(step / steps)
-        choice = agents.act(PHI[states][None, None], rng.random((1, AGENTS, copies)), explore=True)
-        action = np.ravel_multi_index(tuple(choice.actions[0]), (2,) * AGENTS)
+        sample = agents.act(PHI[states][None, None], rng.random((1, AGENTS, copies)), explore=True)
+        action = np.ravel_multi_index(tuple(sample.actions[0]), (2,) * AGENTS)
         rewards = REWARDS[None, :, states, action]
         below = TRANSITIONS[states, action, :-1].cumsum(axis=1) <= rng.random((copies, 1))
         states = below.sum(axis=1)
-        agents.learn(choice, rewards, PHI[states][None, None], playing, ~playing)
+        agents.learn(sample, rewards, PHI[states][None, None], active, ~active)
     return agents.critic.weights[0]
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from ppmarl.studies.committee.metrics import CommitteeResult
-from ppmarl.studies.reports import Table, free_folder, write_report
+from ppmarl.studies.reports import empty_folder, write_report
+from ppmarl.tables import Table
 
 
 def tables(result: CommitteeResult) -> list[Table]:
@@ -43,7 +44,7 @@ def tables(result: CommitteeResult) -> list[Table]:
 
 
 def write(result: CommitteeResult, out: str | Path | None = None) -> Path:
-    folder = free_folder("committee", out)
+    folder = empty_folder("committee", out)
     write_report(folder, result.summary, tables(result), {"accuracy.png": plot(result)})
     return folder
 

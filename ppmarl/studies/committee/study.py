@@ -33,12 +33,12 @@ class CommitteeStudy:
         s = self.settings
         axes = self._honest, self._byzantine, s.sizes, s.fractions, range(s.seed, s.seed + s.seeds)
         shares = np.array(
-            [self._play(*configuration) for configuration in itertools.product(*axes)]
+            [self._simulate(*configuration) for configuration in itertools.product(*axes)]
         )
         correct, undecided = shares.T.reshape(2, *map(len, axes))
         return CommitteeResult(s, correct, undecided)
 
-    def _play(
+    def _simulate(
         self, honest: Voter, byzantine: Voter, size: int, fraction: float, seed: int
     ) -> tuple[float, float]:
         """The shares of rounds that end in the truth, and in no decision."""
@@ -47,12 +47,12 @@ class CommitteeStudy:
         label = repr((byzantine.name, size, fraction)).encode()
         rng = np.random.default_rng([seed, zlib.crc32(label)])
         liars = round(size * fraction)
-        benches = [(x, seats) for x, seats in ((byzantine, liars), (honest, size - liars)) if seats]
+        groups = [(x, seats) for x, seats in ((byzantine, liars), (honest, size - liars)) if seats]
         widest = max(size * max(honest.samples, byzantine.samples), s.options)
         chunk, correct, undecided = max(_NUMBERS_AT_ONCE // widest, 1), 0, 0
         for done in range(0, s.rounds, chunk):
             truth = rng.integers(s.options, size=min(chunk, s.rounds - done))
-            votes = np.hstack([self._vote(voter, seats, truth, rng) for voter, seats in benches])
+            votes = np.hstack([self._vote(voter, seats, truth, rng) for voter, seats in groups])
             decisions = self.decide(votes.astype(int, copy=False), rng)
             correct += int(np.count_nonzero(decisions == truth))
             undecided += int(np.count_nonzero(decisions == ABSTAIN))

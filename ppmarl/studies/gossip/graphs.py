@@ -60,7 +60,7 @@ def check_defensible(graph: nx.Graph, liars: int, tolerate: int | None) -> int:
     return tolerate
 
 
-class Links:
+class Topology:
     """A graph as lists of neighbours, padded to one length, so that work grows with its edges.
 
     In each round, each edge is down with probability `loss`.
@@ -78,7 +78,7 @@ class Links:
         self._edges, self._edge_of = len(edges), inverse.reshape(self.neighbours.shape)
         self._loss = loss
         self._fixed = self._metropolis(self.real[None])
-        self.rounds_to_agree = self._rounds_to_agree()
+        self.consensus_rounds = self._consensus_rounds()
 
     def weights(self, runs: int, rng: np.random.Generator) -> Array:
         """This round's [runs or 1, agents, neighbours]. An agent keeps the rest for itself."""
@@ -92,7 +92,7 @@ class Links:
         weights: Array = up / (1 + np.maximum(degrees[..., None], degrees[:, self.neighbours]))
         return weights.astype(np.float32)
 
-    def _rounds_to_agree(self) -> int:
+    def _consensus_rounds(self) -> int:
         """Rounds that shrink disagreement a thousandfold, by the spectral gap."""
         agents = len(self.neighbours)
         matrix = np.zeros((agents, agents))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ppmarl.arrays import Array
 from ppmarl.studies.gossip.mixing import Gossip
@@ -20,12 +22,12 @@ class Channels(NamedTuple):
     ratios: Gossip
 
 
-class Choice(NamedTuple):
+class ActionSample(NamedTuple):
     actions: Array
     """[runs, agents, copies]"""
     features: Array
-    policy: Array
-    inputs: list[Array]
+    log_policy: Tensor
+    """[runs × agents, actions, copies], with its graph if the agents were exploring."""
 
 
 class ActorCritics:
@@ -46,8 +48,11 @@ class ActorCritics:
         self.settings, self._channels = settings, channels
         seen = features // settings.agents if settings.local_actors else features
         self.actor = Networks([seen, *settings.hidden, actions], settings.agents, rngs)
-        self.critic = Networks([features, *settings.hidden, 1], settings.agents, rngs)
-        self._one_hot = np.eye(actions, dtype=np.float32)
+        # Each copy has its own eligibility trace, so it needs its own gradient of the value.
+        self.critic = Networks(
+            [features, *settings.hidden, 1], settings.agents, rngs, settings.copies
+        )
+        self._actions = actions
         self.anneal(0.0)
         self.begin_episode()
 
@@ -60,65 +65,78 @@ class ActorCritics:
     def begin_episode(self) -> None:
         runs, agents, size = self.critic.weights.shape
         shape = (runs, agents, self.settings.copies)
-        self._carried_emphasis = np.zeros(shape, np.float32)  # γ ρ F, from the step before.
-        self._carried_trace = np.zeros((*shape, size), np.float32)  # γ λ ρ e, likewise.
+        self._follow_on = np.zeros(shape, np.float32)  # γ ρ F, from the step before.
+        self._trace = np.zeros((*shape, size), np.float32)  # γ λ ρ e, likewise.
 
-    def act(self, features: Array, draws: Array, *, explore: bool) -> Choice:
+    def act(self, features: Array, draws: Array, *, explore: bool) -> ActionSample:
         """`draws` are uniform on [0, 1)."""
         seen = features
         if self.settings.local_actors:  # Each agent has an equal part of the features, in turn.
             runs, _, copies, _ = features.shape
             seen = features.reshape(runs, copies, self.settings.agents, -1).swapaxes(1, 2)
-        logits, inputs = self.actor.forward(seen)
-        policy = np.exp(logits - logits.max(axis=-1, keepdims=True))
-        policy /= policy.sum(axis=-1, keepdims=True)
-        chances = self._behaviour(policy) if explore else policy
-        actions = (chances[..., :-1].cumsum(axis=-1) <= draws[..., None]).sum(axis=-1)
-        return Choice(actions, features, policy, inputs)
+        with torch.set_grad_enabled(explore):
+            # Actions go before copies, as torch's softmax is slow along a short last axis.
+            log_policy = self.actor(seen[:, :, None]).mT.log_softmax(dim=1)
+        policy = np.exp(log_policy.numpy(force=True)).mT.reshape(*draws.shape, -1)
+        probs = self._behaviour(policy) if explore else policy
+        actions = (probs[..., :-1].cumsum(axis=-1) <= draws[..., None]).sum(axis=-1)
+        return ActionSample(actions, features, log_policy)
 
     def _behaviour(self, policy: Array) -> Array:
         """Under uniform behaviour, the product of all agents' ratios would explode."""
         share = self.settings.exploration
-        return (1 - share) * policy + share / len(self._one_hot)
+        return (1 - share) * policy + share / self._actions
 
+    @torch.enable_grad()
     def learn(
-        self, choice: Choice, rewards: Array, next_features: Array, playing: Array, ended: Array
+        self,
+        sample: ActionSample,
+        rewards: Array,
+        next_features: Array,
+        active: Array,
+        ended: Array,
     ) -> None:
-        """`playing` and `ended` mark the copies whose episode was on, and is now over."""
+        """`active` and `ended` mark the copies whose episode was on, and is now over."""
         s = self.settings
-        taken = self._one_hot[choice.actions]
-        chances = np.einsum("...a,...a->...", choice.policy, taken)
-        ratios = self._joint_ratios(chances) * playing
-        values, inputs = self.critic.forward(choice.features)
-        next_values, _ = self.critic.forward(next_features)
-        errors = rewards + s.discount * next_values[..., 0] * ~ended - values[..., 0]
-        weighted = ratios * errors / s.copies
+        shape = sample.actions.shape
+        taken = torch.from_numpy(sample.actions.reshape(-1, 1, s.copies))
+        log_probs = sample.log_policy.gather(1, taken)
+        probs = np.exp(log_probs.numpy(force=True)).reshape(shape)
+        ratios = self._joint_ratios(probs) * active
+        both_values = self.critic(np.stack([sample.features, next_features], axis=-2))
+        values, next_values = both_values.numpy(force=True).T.reshape(2, *shape)
+        errors = rewards + s.discount * next_values * ~ended - values
 
-        carried = self._carried_emphasis
-        emphasis = 1 + (1 - s.trace_decay) * carried
-        trace = self._carried_trace + self.critic.gradients(inputs, emphasis[..., None])
-        stepped = (
-            self.critic.weights + self._critic_rate * (weighted[..., None, :] @ trace)[..., 0, :]
+        # The emphatic policy gradient. An entropy bonus is a reward of -log π.
+        follow_on = self._follow_on
+        advantages = errors - self._entropy * np.log(np.maximum(probs, _TINY))
+        weights = (1 + s.actor_emphasis * follow_on) * ratios * advantages / s.copies
+        actor_loss = (torch.from_numpy(-weights.reshape(taken.shape)) * log_probs).sum()
+        # TD(λ) descends no loss: its trace takes the value's own gradient. One pass gives both.
+        gradients = torch.autograd.grad(
+            [actor_loss, both_values[:, 0].sum()], self.actor.parameters + self.critic.parameters
         )
-        # The paper leaves ρ out of the carried trace, which moves the fixed point.
-        self._carried_trace = (s.discount * s.trace_decay * ratios)[..., None] * trace
-        self._carried_emphasis = s.discount * ratios * (1 + carried)
+        split = len(self.actor.parameters)
+        self.actor.weights -= s.actor_rate * self.actor.flatten(gradients[:split])[:, :, 0]
 
-        # An entropy bonus is a reward of -log π.
-        advantages = errors - self._entropy * np.log(np.maximum(chances, _TINY))
-        push = s.actor_rate / s.copies * (1 + s.actor_emphasis * carried) * ratios * advantages
-        self.actor.ascend(choice.inputs, push[..., None] * (taken - choice.policy))
+        emphasis = 1 + (1 - s.trace_decay) * follow_on
+        trace = self._trace + emphasis[..., None] * self.critic.flatten(gradients[split:])
+        step = ((ratios * errors / s.copies)[..., None, :] @ trace)[..., 0, :]
+        stepped = self.critic.weights + self._critic_rate * step
+        # The paper leaves ρ out of the carried trace, which updates the fixed point.
+        self._trace = (s.discount * s.trace_decay * ratios)[..., None] * trace
+        self._follow_on = s.discount * ratios * (1 + follow_on)
 
         mixed = self._channels.critics.mix(stepped) if self._channels else stepped
-        np.copyto(self.critic.weights, mixed, where=playing.any(axis=-1, keepdims=True))
+        np.copyto(self.critic.weights, mixed, where=active.any(axis=-1, keepdims=True))
 
-    def _joint_ratios(self, chances: Array) -> Array:
+    def _joint_ratios(self, probs: Array) -> Array:
         """Each agent's estimate of the product of all their π/μ, by consensus on the logarithms."""
-        own = np.maximum(chances / self._behaviour(chances), _TINY)
+        own = np.maximum(probs / self._behaviour(probs), _TINY)
         if not self._channels:
             return own
         gossip, logs = self._channels.ratios, np.log(own)
-        totals = self.settings.agents * gossip.agree(logs)
+        totals = self.settings.agents * gossip.consensus(logs)
         totals[:, : gossip.liars] = logs.sum(axis=1, keepdims=True)  # Liars know everything.
         # An agent knows its own ratio, so it caps only what it takes on trust.
         ratios: Array = own * np.minimum(np.exp(totals - logs), self.settings.ratio_cap)

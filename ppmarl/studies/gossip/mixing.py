@@ -8,7 +8,7 @@ import numpy as np
 from ppmarl.arrays import Array
 from ppmarl.robust import Aggregator, Attack
 from ppmarl.robust.rules import clipping_factors
-from ppmarl.studies.gossip.graphs import Links
+from ppmarl.studies.gossip.graphs import Topology
 
 Rule = Callable[[Array, Array], Array]
 """(offsets [runs, agents, neighbours, d], weights [runs or 1, agents, neighbours]) -> each agent's
@@ -16,8 +16,8 @@ move [runs, agents, d]. An offset is a neighbour's vector less the agent's own."
 
 
 def plain_gossip(offsets: Array, weights: Array) -> Array:
-    moves: Array = (weights[..., None, :] @ offsets)[..., 0, :]
-    return moves
+    updates: Array = (weights[..., None, :] @ offsets)[..., 0, :]
+    return updates
 
 
 def clipped_gossip(radius: float | None, tolerate: int) -> Rule:
@@ -39,70 +39,74 @@ def clipped_gossip(radius: float | None, tolerate: int) -> Rule:
 
 
 def _adaptive_radius(lengths: Array, weights: Array, tolerate: int) -> Array:
-    heard = np.where(weights > 0, lengths, 0)
-    squares = weights * heard**2
-    np.put_along_axis(squares, np.argsort(heard, axis=-1)[..., -tolerate:], 0, axis=-1)
+    received = np.where(weights > 0, lengths, 0)
+    squares = weights * received**2
+    np.put_along_axis(squares, np.argsort(received, axis=-1)[..., -tolerate:], 0, axis=-1)
     radius: Array = np.sqrt(squares.sum(axis=-1, keepdims=True))
     return radius
 
 
-def through_hook(aggregate: Aggregator) -> Rule:
-    """Each agent aggregates its own vector with its neighbours', if enough are heard."""
+def robust_aggregation(aggregate: Aggregator) -> Rule:
+    """Each agent aggregates its own vector with its neighbours', if it receives enough."""
     needed = aggregate.rows_needed(aggregate.tolerate)
 
     def rule(offsets: Array, weights: Array) -> Array:
-        heard = np.broadcast_to(weights > 0, offsets.shape[:-1])
-        moves = np.zeros_like(offsets[:, :, 0])
-        for run, agent in np.ndindex(moves.shape[:2]):
-            rows = np.vstack([moves[run, agent], offsets[run, agent, heard[run, agent]]])
+        received = np.broadcast_to(weights > 0, offsets.shape[:-1])
+        updates = np.zeros_like(offsets[:, :, 0])
+        for run, agent in np.ndindex(updates.shape[:2]):
+            rows = np.vstack([updates[run, agent], offsets[run, agent, received[run, agent]]])
             if len(rows) >= needed:
-                moves[run, agent] = aggregate(rows)
-        return moves
+                updates[run, agent] = aggregate(rows)
+        return updates
 
     return rule
 
 
 class Gossip:
-    """The first `liars` agents never mix. With a `lie`, they also forge what each victim hears."""
+    """The first `liars` agents never mix. Under an `attack`, they also forge their messages."""
 
     def __init__(
         self,
-        links: Links,
+        topology: Topology,
         rule: Rule,
         rng: np.random.Generator,
         liars: int = 0,
-        lie: Attack | None = None,
+        attack: Attack | None = None,
     ) -> None:
-        self.links, self.liars = links, liars
-        self._rule, self._rng, self._lie = rule, rng, lie
+        self.topology, self.liars = topology, liars
+        self._rule, self._rng, self._attack = rule, rng, attack
 
     def mix(self, vectors: Array) -> Array:
         """[runs, agents, d] -> the same."""
-        weights = self.links.weights(len(vectors), self._rng)
-        offsets = vectors[:, self.links.neighbours] - vectors[:, :, None]
-        if self._lie:
-            self._forge(offsets, self._lie)
-        moves = self._rule(offsets, weights)
-        moves[:, : self.liars] = 0
-        mixed: Array = vectors + moves
+        weights = self.topology.weights(len(vectors), self._rng)
+        offsets = vectors[:, self.topology.neighbours] - vectors[:, :, None]
+        if self._attack:
+            self._apply_attack(offsets, self._attack)
+        updates = self._rule(offsets, weights)
+        updates[:, : self.liars] = 0
+        mixed: Array = vectors + updates
         return mixed
 
-    def agree(self, vectors: Array) -> Array:
-        for _ in range(self.links.rounds_to_agree):
+    def consensus(self, vectors: Array) -> Array:
+        for _ in range(self.topology.consensus_rounds):
             vectors = self.mix(vectors)
         return vectors
 
-    def _forge(self, offsets: Array, lie: Attack) -> None:
+    def _apply_attack(self, offsets: Array, attack: Attack) -> None:
         for victim, honest_places, lying_places in self._victims:
-            heard = offsets[:, victim]
-            honest = np.concatenate([np.zeros_like(heard[:, :1]), heard[:, honest_places]], axis=1)
+            received = offsets[:, victim]
+            honest = np.concatenate(
+                [np.zeros_like(received[:, :1]), received[:, honest_places]], axis=1
+            )
             for place in lying_places:
-                heard[:, place] = lie(honest, heard[:, place], len(lying_places), self._rng)
+                received[:, place] = attack(
+                    honest, received[:, place], len(lying_places), self._rng
+                )
 
     @functools.cached_property
     def _victims(self) -> list[tuple[int, Array, Array]]:
-        lying = self.links.neighbours < self.liars
-        honest = self.links.real & ~lying
+        lying = self.topology.neighbours < self.liars
+        honest = self.topology.real & ~lying
         return [
             (agent, np.flatnonzero(honest[agent]), np.flatnonzero(lying[agent]))
             for agent in range(self.liars, len(lying))

@@ -1,62 +1,61 @@
 """A small network for every agent of every run, in one array, so that they all step at once."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ppmarl.arrays import Array
 
 
 class Networks:
-    """Linear with no hidden layer, and otherwise a tanh MLP. `weights` is [runs, agents, d].
+    """Linear with no hidden layer, and otherwise a tanh MLP.
 
-    Inputs are [runs, 1, copies, features]: all agents see the same state.
+    `weights` is [runs, agents, d], in NumPy, as these are the vectors that agents gossip. Each
+    network runs as so many `replicas`, to which autograd gives a gradient each.
     """
 
     def __init__(
-        self, sizes: Sequence[int], agents: int, rngs: Sequence[np.random.Generator]
+        self,
+        sizes: Sequence[int],
+        agents: int,
+        rngs: Sequence[np.random.Generator],
+        replicas: int = 1,
     ) -> None:
         # The features span a constant, so only the later layers have a bias, as their last row.
-        self._shapes = [(a + (n > 0), b) for n, (a, b) in enumerate(itertools.pairwise(sizes))]
-        self._ends = list(itertools.accumulate(a * b for a, b in self._shapes))
-        self.weights = np.zeros((len(rngs), agents, self._ends[-1]), np.float32)
-        self._layers = self._split(self.weights)
+        shapes = [(a + (n > 0), b) for n, (a, b) in enumerate(itertools.pairwise(sizes))]
         # The paper starts at zero, where hidden layers get no gradient. The last layer can.
-        for layer in self._layers[:-1]:
-            inputs = layer.shape[-2]
-            layer[...] = [rng.normal(0, inputs**-0.5, (1, *layer.shape[2:])) for rng in rngs]
-
-    def _split(self, flat: Array) -> list[Array]:
-        return [
-            flat[..., end - a * b : end].reshape(*flat.shape[:-1], a, b)
-            for end, (a, b) in zip(self._ends, self._shapes, strict=True)
+        starts = [
+            [
+                *(rng.normal(0, a**-0.5, a * b) for a, b in shapes[:-1]),
+                np.zeros(np.prod(shapes[-1])),
+            ]
+            for rng in rngs
         ]
+        self.weights = np.array([[np.concatenate(start)] * agents for start in starts], np.float32)
+        self._replicas = np.repeat(self.weights[:, :, None], replicas, axis=2)
+        flat = torch.from_numpy(self._replicas).flatten(0, 2)
+        first, *later = (
+            part.unflatten(1, shape)
+            for part, shape in zip(flat.split([a * b for a, b in shapes], 1), shapes, strict=True)
+        )
+        parts = [first, *(part for layer in later for part in (layer[:, :-1], layer[:, -1:]))]
+        self.parameters = [part.detach().requires_grad_() for part in parts]
 
-    def forward(self, features: Array) -> tuple[Array, list[Array]]:
-        """Outputs [runs, agents, copies, outputs], and each layer's input, for the gradients."""
-        inputs, outputs = [features], features @ self._layers[0]
-        for layer in self._layers[1:]:
-            inputs.append(hidden := np.ones((*outputs.shape[:-1], layer.shape[-2]), np.float32))
-            np.tanh(outputs, out=hidden[..., :-1])
-            outputs = hidden @ layer
-        return outputs, inputs
+    def __call__(self, features: Array) -> Tensor:
+        """[runs, agents or 1, replicas, rows, features] -> [all the replicas, rows, outputs]."""
+        self._replicas[...] = self.weights[:, :, None]
+        inputs = np.empty((*self._replicas.shape[:3], *features.shape[-2:]), np.float32)
+        inputs[...] = features
+        first, *later = self.parameters
+        outputs = torch.from_numpy(inputs.reshape(-1, *features.shape[-2:])).bmm(first)
+        for weight, bias in zip(later[::2], later[1::2], strict=True):
+            outputs = bias.baddbmm(outputs.tanh(), weight)
+        return outputs
 
-    def gradients(self, inputs: list[Array], slopes: Array) -> Array:
-        """Of slopes · outputs, for each copy: [runs, agents, copies, d]."""
-        flat = np.empty((*slopes.shape[:-1], self._ends[-1]), np.float32)
-        parts = self._split(flat)
-        for index, slope in self._backward(inputs, slopes):
-            np.multiply(inputs[index][..., None], slope[..., None, :], out=parts[index])
-        return flat
-
-    def ascend(self, inputs: list[Array], slopes: Array) -> None:
-        """Add the gradient of slopes · outputs, summed over the copies."""
-        for index, slope in list(self._backward(inputs, slopes)):
-            self._layers[index] += inputs[index].mT @ slope
-
-    def _backward(self, inputs: list[Array], slopes: Array) -> Iterator[tuple[int, Array]]:
-        for index in range(len(self._layers) - 1, 0, -1):
-            yield index, slopes
-            slopes = ((slopes @ self._layers[index].mT) * (1 - inputs[index] ** 2))[..., :-1]
-        yield 0, slopes
+    def flatten(self, gradients: Sequence[Tensor]) -> Array:
+        """One for each of `parameters` -> [runs, agents, replicas, d]."""
+        parts = [part.numpy().reshape(*self._replicas.shape[:3], -1) for part in gradients]
+        return np.concatenate(parts, axis=-1)

@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from ppmarl.arrays import Array
 from ppmarl.studies.gossip.study import GossipResult
-from ppmarl.studies.reports import Table, free_folder, write_report
+from ppmarl.studies.reports import empty_folder, write_report
+from ppmarl.tables import Table
 
 _POINTS = 100
 _AGENTS_NAMED = 8
@@ -38,7 +39,7 @@ def tables(result: GossipResult) -> list[Table]:
 
 
 def write(result: GossipResult, out: str | Path | None = None) -> Path:
-    folder = free_folder("gossip", out)
+    folder = empty_folder("gossip", out)
     write_report(folder, result.summary, tables(result), {"figure1.png": figure_one(result)})
     return folder
 

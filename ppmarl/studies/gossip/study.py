@@ -1,4 +1,4 @@
-"""Train on the gridworld under each condition, with the same starts and the same luck."""
+"""Train on the gridworld under each condition, with the same starts and random numbers."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -8,14 +8,21 @@ from typing import Any, NamedTuple
 import msgspec
 import networkx as nx
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ppmarl import robust
 from ppmarl.arrays import Array
 from ppmarl.envs.gridworld import MOVES, SIDE, Grid
 from ppmarl.errors import ConfigError
-from ppmarl.studies.gossip.graphs import Links, check_defensible, make_graph
+from ppmarl.studies.gossip.graphs import Topology, check_defensible, make_graph
 from ppmarl.studies.gossip.learner import ActorCritics, Channels
-from ppmarl.studies.gossip.mixing import Gossip, Rule, clipped_gossip, plain_gossip, through_hook
+from ppmarl.studies.gossip.mixing import (
+    Gossip,
+    Rule,
+    clipped_gossip,
+    plain_gossip,
+    robust_aggregation,
+)
 from ppmarl.studies.gossip.settings import CLIPPED_GOSSIP, PAPER, Settings
 from ppmarl.studies.settings import make_settings
 
@@ -76,9 +83,9 @@ class GossipStudy:
         self.settings = s = make_settings(Settings, (PAPER if paper else {}) | given)
         graph = make_graph(s.graph, s.agents)
         tolerate = check_defensible(graph, s.liars, s.tolerate)
-        self._links = Links(graph, s.link_loss)
+        self._topology = Topology(graph, s.link_loss)
         self._check_size()
-        self._lie = None if s.attack == "greedy" else robust.attack(s.attack)
+        self._attack = None if s.attack == "greedy" else robust.attack(s.attack)
         self._defences = self._make_defences(defence, graph, tolerate)
         self._grid = Grid(s.agents, s.steps, s.agents - s.liars if s.crew else 0)
 
@@ -103,7 +110,7 @@ class GossipStudy:
             return clipped_gossip(radius, tolerate), clipped_gossip(None, tolerate)
         aggregate = robust.aggregator(defence, tolerate)
         aggregate.check_rows(1 + min(graph.degree[x] for x in range(s.liars, s.agents)))
-        return through_hook(aggregate), through_hook(aggregate)
+        return robust_aggregation(aggregate), robust_aggregation(aggregate)
 
     def run(self, progress: Callable[[str], None] = lambda condition: None) -> GossipResult:
         outcomes = {}
@@ -122,7 +129,7 @@ class GossipStudy:
         rules = self._defences if condition.startswith("defended") else (plain_gossip,) * 2
         liars = self.settings.liars if condition in _UNDER_ATTACK else 0
         rng = np.random.default_rng([self.settings.seed, 2])
-        return Channels(*(Gossip(self._links, rule, rng, liars, self._lie) for rule in rules))
+        return Channels(*(Gossip(self._topology, rule, rng, liars, self._attack) for rule in rules))
 
     def run_condition(self, condition: str) -> Outcome:
         s = self.settings
@@ -132,39 +139,41 @@ class GossipStudy:
         features = 2 * SIDE * s.agents
         agents = ActorCritics(s, features, len(MOVES), training, self.channels(condition))
         # An undefended critic may be driven to NaN. Its actor then stands still, and scores so.
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"), threadpool_limits(1):
             curves = []
             for played in range(0, s.episodes, s.copies):
                 agents.anneal(played / s.episodes)
                 agents.begin_episode()
-                curves.append(self._play(agents, training, s.copies, learn=True))
-            returns = self._play(agents, testing, s.eval_episodes, learn=False)
+                curves.append(self._roll_out(agents, training, s.copies, learn=True))
+            returns = self._roll_out(agents, testing, s.eval_episodes, learn=False)
         if condition not in _UNDER_ATTACK and not np.isfinite(agents.critic.weights).all():
             raise ConfigError(
                 f"the {condition} critics diverged with no attacker; lower critic_rate"
             )
         return Outcome(np.stack(curves, axis=1), returns)
 
-    def _play(
+    def _roll_out(
         self, agents: ActorCritics, rngs: Sequence[np.random.Generator], copies: int, *, learn: bool
     ) -> Array:
         """Mean returns [runs, agents] of so many episodes, played side by side."""
         grid = self._grid
         positions = np.stack([grid.start(rng, copies) for rng in rngs])
-        luck = [rng.spawn(1)[0] for rng in rngs]  # So that a short episode shifts no later one.
-        features, playing = _features(positions), np.ones((len(rngs), 1, copies), bool)
+        action_rngs = [
+            rng.spawn(1)[0] for rng in rngs
+        ]  # So that a short episode shifts no later one.
+        features, active = _features(positions), np.ones((len(rngs), 1, copies), bool)
         returns = np.zeros((len(rngs), grid.agents, copies))
         for _ in range(grid.steps):
-            draws = np.array([rng.random((grid.agents, copies)) for rng in luck])
-            choice = agents.act(features, draws, explore=learn)
-            positions, rewards, arrived = grid.step(positions, choice.actions.mT)
+            draws = np.array([rng.random((grid.agents, copies)) for rng in action_rngs])
+            sample = agents.act(features, draws, explore=learn)
+            positions, rewards, arrived = grid.step(positions, sample.actions.mT)
             features, ended = _features(positions), arrived[:, None]
-            returns += rewards.mT * playing
+            returns += rewards.mT * active
             if learn:
                 scaled = _REWARD_SCALE * rewards.mT.astype(np.float32)
-                agents.learn(choice, scaled, features, playing, ended)
-            playing = playing & ~ended
-            if not playing.any():
+                agents.learn(sample, scaled, features, active, ended)
+            active = active & ~ended
+            if not active.any():
                 break
         mean: Array = returns.mean(axis=-1)
         return mean
