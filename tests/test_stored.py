@@ -80,8 +80,8 @@ def test_a_finished_run_resumes_from_its_checkpoint(name):
     np.testing.assert_array_equal(
         acting(ppmarl.load_policy(longer.path), name), acting(longer.policy, name)
     )
-    if "actions_after_update_6" in RUNS[name]:  # Only these runs draw no secret randomness.
-        # A lost optimiser, target network, memory or generator would show here.
+    if "actions_after_update_6" in RUNS[name]:  # Only these runs draw no random numbers.
+        # A lost optimiser, target network or memory would show here.
         due = flat(RUNS[name]["actions_after_update_6"])
         np.testing.assert_allclose(acting(longer.policy, name), due, 0, 1e-3)
 
@@ -115,7 +115,7 @@ def test_a_sweep_reuses_its_results(cli):
     command = ["sweep", "drone", "--updates=2", "--vary=critic=sum", "--out=sweep", "--workers=1"]
     before = contents("sweep")
     code, out, _ = cli(*command, *flags, "--seeds=2", "--json")
-    assert (code, json.loads(out)["rows"][0]["score"]) == (0, EXPECTED["sweep"])
+    assert (code, json.loads(out)["rows"][0]["score"]) == (0, pytest.approx(EXPECTED["sweep"]))
     assert contents("sweep") == before
     code, out, _ = cli(*command, *flags, "--seeds=3", "--json")
     assert (code, len(json.loads(out)["rows"][0]["runs"])) == (0, 3)

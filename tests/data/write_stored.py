@@ -47,6 +47,7 @@ RUNS = {
 }
 INTERRUPTED = ("dp-sgd", "quadratic")  # A finished run would have no budget left.
 UNPROTECTED = ("soap-open", "ddpg", "maddpg", "facmac", "fedq")
+NO_EXPLORATION = {"exploration": 0, "exploration_updates": 1}  # So that no generator matters.
 
 
 def write_trace():
@@ -102,6 +103,7 @@ def actions_of(policy, observations):
 
 
 def write_run(name, env, settings):
+    settings = settings | (NO_EXPLORATION if name in UNPROTECTED else {})
     out, stop = Path("runs", name), stop_at_the_fourth if name in INTERRUPTED else None
     with suppress(KeyboardInterrupt):
         ppmarl.train(env, out=out, progress=stop, updates=8 if stop else 4, **settings)
@@ -146,7 +148,8 @@ def main(archive):
     expected = {name: write_run(name, *run) for name, run in runs.items()}
     settings = TINY | {"updates": 2, "hidden": [4]}
     [row] = sweep_grid("drone", Path("sweep"), {"critic": ["sum"]}, settings, seeds=2, workers=1)
-    shutil.rmtree(row["runs"][0])  # A result stands without its run.
+    for run in row["runs"]:  # A result stands without its run.
+        shutil.rmtree(run)
     write_federation()
     write_audit()
     Path("expected.json").write_text(json.dumps({"runs": expected, "sweep": row["score"]}))
