@@ -2,22 +2,21 @@
 
 from torch import Tensor, nn
 
-from ppmarl.simulation.spaces import Field
+from ppmarl.simulation.fields import LARGEST_IMAGE_SIDE, Field
 
 IMAGE_FEATURES = 64
-_LARGEST_IMAGE_SIDE = 24
 _FILTERS = 16
 
 
 class ImageEncoder(nn.Module):
-    """Flat pixels -> features. The shorter of the first and last axes is taken as the channels."""
+    """Flat pixels -> features. A picture is averaged down first, and a board is not."""
 
     def __init__(self, field: Field) -> None:
         super().__init__()
-        self.shape = shape = field.shape
-        self.channels_last = shape[2] <= shape[0]
+        self.shape = shape = field.kept_shape
+        self.channels_last = field.channel_axis == 2
         channels, *sides = (shape[2], *shape[:2]) if self.channels_last else shape
-        patch = [-(-side // _LARGEST_IMAGE_SIDE) for side in sides]
+        patch = [-(-side // LARGEST_IMAGE_SIDE) if field.planes is None else 1 for side in sides]
         cells = [(side // step + 1) // 2 for side, step in zip(sides, patch, strict=True)]
         self.layers = nn.Sequential(
             nn.AvgPool2d((patch[0], patch[1])),

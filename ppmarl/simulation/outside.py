@@ -1,36 +1,179 @@
 """A task whose simulator comes from outside ppmarl."""
 
-import functools
-import secrets
+import copy
+import inspect
+import time
 from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
-from ppmarl.simulation.adapter import ParallelSimulator, describe_agents, make_parallel
+from ppmarl.errors import TaskError
+from ppmarl.simulation.adapter import Factory, ParallelSimulator, discard, make
+from ppmarl.simulation.apis import adapt, describe_agents, running
+from ppmarl.simulation.batched import BatchedEnv, BatchedSimulator
+from ppmarl.simulation.probing import Needs, Prober
+from ppmarl.simulation.scoring import EVALUATION_STREAM, Act, Score, score_episodes
+from ppmarl.simulation.seeding import PublicSeeds, SecretSeeds
 from ppmarl.simulation.simulator import Simulator, TaskSpec
-from ppmarl.simulation.task import Task
+from ppmarl.simulation.task import Settings, Task
+from ppmarl.simulation.teams import check_names, check_rewards
+from ppmarl.simulation.video import Film, Filmed, record_episode
+from ppmarl.simulation.workers import WorkerSimulator
+
+_ISOLATED_COPIES = 4
+_STEPS_PER_UPDATE = {"off-policy": (96, 1), "on-policy": (2048, 16)}
+"""Over all copies, and the fewest for each copy."""
+_PROBE_SEED = 2 * EVALUATION_STREAM
+
+
+class _First:
+    """The environment that is made to see what the factory makes."""
+
+    def __init__(self, maker: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+        self.factory = partial(maker, **arguments)
+        wanted = _parameters(self.factory).get("num_envs")
+        if wanted and wanted.default is wanted.empty:
+            self.factory = partial(self.factory, num_envs=1)
+        began = time.monotonic()
+        self.env = make(self.factory)
+        self.seconds = time.monotonic() - began
 
 
 class OutsideTask(Task):
     simulated = True
 
     def __init__(
-        self, name: str, maker: Callable[..., Any], arguments: Mapping[str, Any], env: Any = None
+        self,
+        name: str,
+        maker: Callable[..., Any],
+        arguments: Mapping[str, Any],
+        first: _First | None = None,
     ) -> None:
-        """`env` is an environment that `maker` has already made."""
-        self._factory = functools.partial(maker, **arguments)
-        env = make_parallel(self._factory) if env is None else env
-        super().__init__(TaskSpec(name, describe_agents(env)), arguments)
-        env.close()
+        first = first or _First(maker, arguments)
+        self._factory, self._making = first.factory, first.seconds
+        try:
+            batched = _as_batched(first, "num_envs" in arguments)
+            agents = describe_agents(batched or adapt(first.env))
+            self._fps = (getattr(first.env, "metadata", None) or {}).get("render_fps")
+        finally:
+            discard(first.env)
+        super().__init__(TaskSpec(name, tuple(x.arranged() for x in agents)), arguments)
+        self._copies_wanted = batched and batched.copies_wanted
+        self._make_batched: Callable[[], BatchedEnv] | None = None
+        if batched:
+            self._make_batched = (
+                partial(make, self._factory)
+                if batched is first.env
+                else partial(copy.copy, batched)
+            )
+
+    @cached_property
+    def _prober(self) -> Prober:
+        return Prober(self._factory, self.spec.agents, self._making)
+
+    @cached_property
+    def _needs(self) -> Needs:
+        return Needs() if self._make_batched else self._prober.needs()
+
+    @cached_property
+    def secret_seeds(self) -> SecretSeeds | None:
+        """How episodes that nobody may guess are seeded. None for a batched simulator."""
+        return None if self._make_batched else self._prober.secret_seeds(self._needs)
+
+    @property
+    def isolated(self) -> bool:
+        """The simulator allows one instance a process."""
+        return self._needs.isolated
+
+    def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
+        if not self._copies_wanted and not self.isolated:
+            return {}
+        usual = self._copies_wanted or max(_ISOLATED_COPIES, given.get("workers") or 1)
+        copies = given["copies"] if isinstance(given.get("copies"), int) else usual
+        in_all, fewest = _STEPS_PER_UPDATE[learner]
+        return {"copies": usual, "steps_per_update": max(fewest, in_all // max(copies, 1))}
 
     def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
-        seed = secrets.randbits(128) if seed is None else seed
-        return ParallelSimulator(self._factory, copies, seed)
+        return self._open(self._factory, copies, seed, workers)
+
+    def _open(
+        self,
+        factory: Factory,
+        copies: int,
+        seed: int | None,
+        workers: int,
+        film: Film | None = None,
+    ) -> Filmed:
+        agents = self.spec.agents
+        if self._make_batched:
+            return BatchedSimulator(self._make_batched(), copies, seed, agents, film)
+        seeds = self.secret_seeds if seed is None else PublicSeeds(seed)
+        assert seeds is not None
+        open_copies = partial(ParallelSimulator, factory, seeds=seeds, agents=agents, film=film)
+        if self.isolated or workers > 1:
+            workers = copies if self.isolated else min(workers, copies)
+            return WorkerSimulator(open_copies, copies, workers, fresh=self._needs.fresh)
+        return open_copies(copies)
+
+    def check_one_team(self, *, play: bool = True) -> None:
+        if not play:
+            check_names(self.spec)
+        elif len(self.spec.agents) > 1:
+            with closing(self.simulator(self._copies_wanted or 2, _PROBE_SEED)) as simulator:
+                check_rewards(self.spec, simulator)
+
+    def score(self, act: Act, episodes: int, seed: int, workers: int = 1) -> Score:
+        if not self._copies_wanted and not self.isolated:
+            return super().score(act, episodes, seed, workers)
+        most_copies = self._copies_wanted or _ISOLATED_COPIES
+        return score_episodes(self.simulator, self.spec, act, episodes, seed, most_copies)
+
+    def record_video(self, act: Act, path: Path, seed: int) -> None:
+        film, factories = Film(path, self._fps), [self._factory]
+        parameters = _parameters(self._factory)
+        if "render_mode" in parameters or any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
+            factories.insert(0, partial(self._factory, render_mode="rgb_array"))
+        try:
+            simulator = self._open(factories[0], 1, EVALUATION_STREAM + seed, 1, film)
+        except TaskError as error:
+            if "unexpected keyword argument 'render_mode'" not in str(error):
+                raise
+            simulator = self._open(factories[-1], 1, EVALUATION_STREAM + seed, 1, film)
+        record_episode(simulator, act)
 
 
 def open_outside(name: str, maker: Callable[..., Any], arguments: Mapping[str, Any]) -> Task:
     """A wrapper or subclass of a built-in task may change its rules, so it counts as outside."""
-    env = make_parallel(functools.partial(maker, **arguments))
-    if "as_task" in vars(type(env)):
-        task: Task = env.as_task()
+    first = _First(maker, arguments)
+    if "as_task" in vars(type(first.env)):
+        task: Task = first.env.as_task()
         return task
-    return OutsideTask(name, maker, arguments, env)
+    return OutsideTask(name, maker, arguments, first)
+
+
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    with suppress(ValueError, TypeError):
+        return inspect.signature(function).parameters
+    return {}
+
+
+def _as_batched(first: _First, copies_given: bool) -> BatchedEnv | None:
+    """VMAS and JaxMARL are known by their classes' names, so that neither need be installed."""
+    env = first.env
+    if isinstance(env, BatchedEnv):
+        return env
+    kinds = {f"{kind.__module__.split('.')[0]}.{kind.__name__}" for kind in type(env).__mro__}
+    if "jaxmarl.JaxMARLWrapper" in kinds:
+        raise TaskError(f"give JaxMARL's environment without its {type(env).__name__}")
+    with running("when asked for its agents"):
+        if "vmas.Environment" in kinds:
+            from ppmarl.simulation.vmas import Vmas
+
+            return Vmas(first.factory, env, copies_given)
+        if "jaxmarl.MultiAgentEnv" in kinds:
+            from ppmarl.simulation.jaxmarl import JaxMarl
+
+            return JaxMarl(env)
+    return None

@@ -7,7 +7,11 @@ import numpy as np
 from msgspec import Struct
 
 from ppmarl.arrays import Array, State
+from ppmarl.simulation.fields import Field
 from ppmarl.simulation.spaces import AgentSpec
+
+LONGEST_EPISODE = 10_000
+"""An episode is truncated here, so that one that never ends can still be scored."""
 
 
 class TaskSpec(Struct, frozen=True):
@@ -61,13 +65,28 @@ class Tally:
 
 def random_actions(agent: AgentSpec, observations: Array, rng: np.random.Generator) -> Array:
     """Uniform over the legal actions; standard normal in a direction that has no bound."""
-    field, shape = agent.action, (len(observations), agent.action.width)
+    return _actions(agent.action, observations[:, agent.feature_width :], rng, idle=False)
+
+
+def idle_actions(agent: AgentSpec, observations: Array) -> Array:
+    """As near to zero as the bounds allow. A choice has no such neutral, so it is any legal one."""
+    mask = observations[:, agent.feature_width :]
+    return _actions(agent.action, mask, np.random.default_rng(0), idle=True)
+
+
+def _actions(field: Field, mask: Array, rng: np.random.Generator, *, idle: bool) -> Array:
+    shape = (len(mask), field.width)
+    if field.kind == "mixed":
+        masks = np.split(mask, np.cumsum([part.mask_width for part in field.parts])[:-1], axis=1)
+        pairs = zip(field.parts, masks, strict=True)
+        return np.hstack([_actions(*pair, rng, idle=idle) for pair in pairs])
     if field.kind == "choice":
-        scores = rng.uniform(size=shape) + observations[:, agent.feature_width :]
-        groups = np.split(scores, np.cumsum(field.sizes)[:-1], axis=1)
+        groups = np.split(rng.uniform(size=shape) + mask, np.cumsum(field.sizes)[:-1], axis=1)
         picks: Array = np.stack([group.argmax(axis=1) for group in groups], axis=1) + field.starts
         return picks
     low, high = field.bounds()
+    if idle:
+        return np.zeros(shape).clip(low, high)
     closed = np.isfinite(high - low)
     inside = rng.uniform(np.where(closed, low, 0), np.where(closed, high, 1), shape)
     return np.where(closed, inside, rng.normal(size=shape).clip(low, high))

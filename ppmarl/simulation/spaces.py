@@ -1,61 +1,22 @@
 """How an agent's Gymnasium spaces map to flat vectors. Layouts are data, kept with each run."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ppmarl.arrays import Array
 from ppmarl.errors import TaskError
+from ppmarl.simulation.fields import Field, Keys, Limits, as_bytes
+
+__all__ = ["MASK_KEY", "AgentSpec", "Field", "describe_agent", "parts_of"]
 
 MASK_KEY = "action_mask"
-Limits = tuple[float | None, ...]
-"""One bound per number; None where there is none, as JSON has no infinity."""
 _HUGE = 1e30  # Environments write float32's largest number to mean "unbounded".
 _SMALLEST_IMAGE = 5
-
-
-class Field(Struct, frozen=True):
-    """One space that is not a container: numbers, an image, or choices among `sizes` options."""
-
-    kind: Literal["box", "image", "choice"]
-    shape: tuple[int, ...]
-    dtype: str
-    path: tuple[str | int, ...] = ()
-    low: Limits = ()
-    high: Limits = ()
-    sizes: tuple[int, ...] = ()
-    starts: tuple[int, ...] = ()
-
-    @property
-    def width(self) -> int:
-        return sum(self.sizes) if self.kind == "choice" else math.prod(self.shape)
-
-    def bounds(self) -> tuple[Array, Array]:
-        """Lowest and highest value of each flat number, infinite where unbounded."""
-        if self.kind == "choice":
-            return np.zeros(self.width), np.ones(self.width)
-        low = [-math.inf if limit is None else limit for limit in self.low]
-        high = [math.inf if limit is None else limit for limit in self.high]
-        return np.resize(low, self.width), np.resize(high, self.width)
-
-    def flatten(self, values: Sequence[Any] | Array) -> Array:
-        """[n] values -> [n, width]; choices become one-hot."""
-        stacked = np.asarray(values).reshape(len(values), -1)
-        if stacked.shape[1] != math.prod(self.shape):
-            raise ValueError(f"expected shape {self.shape}, got {np.shape(values[0])}")
-        if self.kind != "choice":
-            return stacked
-        picks = stacked - self.starts
-        if ((picks < 0) | (picks >= self.sizes) | (picks % 1 != 0)).any():
-            raise ValueError("a discrete value lies outside its space")
-        one_hot = np.zeros((len(values), self.width), np.uint8)
-        offsets = np.cumsum((0, *self.sizes[:-1]))
-        np.put_along_axis(one_hot, picks.astype(int) + offsets, 1, axis=1)
-        return one_hot
 
 
 class AgentSpec(Struct, frozen=True):
@@ -71,7 +32,7 @@ class AgentSpec(Struct, frozen=True):
 
     @property
     def mask_width(self) -> int:
-        return self.action.width if self.action.kind == "choice" else 0
+        return self.action.mask_width
 
     @property
     def observation_width(self) -> int:
@@ -82,6 +43,14 @@ class AgentSpec(Struct, frozen=True):
         fits_a_byte = all(f.kind == "choice" or f.dtype == "uint8" for f in self.observation)
         return "uint8" if fits_a_byte else "float32"
 
+    def declared(self) -> "AgentSpec":
+        """Equal for two agents whose names and spaces are, however their images are laid out."""
+        return replace(self, observation=tuple(field.declared() for field in self.observation))
+
+    def arranged(self, *, shrink: bool = True) -> "AgentSpec":
+        """With its images laid out for training."""
+        return replace(self, observation=tuple(x.arranged(shrink=shrink) for x in self.observation))
+
     def blank_observations(self, count: int) -> Array:
         """What stands in for an absent agent: zeros, with every action allowed."""
         flat = np.zeros((count, self.observation_width), self.observation_dtype)
@@ -90,93 +59,143 @@ class AgentSpec(Struct, frozen=True):
 
     def flatten_observations(self, observations: Sequence[Any], infos: Sequence[Any]) -> Array:
         """[n] observations as the environment gives them -> [n, observation_width]."""
-        try:
-            columns = [
-                field.flatten([_follow(observation, field.path) for observation in observations])
-                for field in self.observation
-            ]
-            if self.mask_width:
-                masks = [self._mask(*pair) for pair in zip(observations, infos, strict=True)]
-                columns.append(np.array(masks).reshape(len(masks), self.mask_width) != 0)
-            with np.errstate(over="ignore"):
-                flat: Array = np.concatenate(columns, axis=1).astype(np.float32, copy=False)
-        except (ValueError, TypeError, LookupError) as error:
-            raise TaskError(f"{self.name}'s observation does not fit its space: {error}") from error
-        if not np.isfinite(flat).all():
-            raise TaskError(f"{self.name}'s observation holds NaN or infinity")
-        return flat.astype(self.observation_dtype, copy=False)
 
-    def _mask(self, observation: Any, info: Any) -> Any:
-        for holder in (observation, info):
-            if isinstance(holder, dict) and (mask := holder.get(MASK_KEY)) is not None:
-                # Gymnasium gives a MultiDiscrete space one mask per component.
-                return np.hstack(mask) if isinstance(mask, tuple) else mask
-        return [1] * self.mask_width
+        def values(path: Keys) -> Sequence[Any]:
+            return [_follow(each, path) for each in observations] if path else observations
+
+        def legal() -> Any:
+            masks = list(map(_mask, observations, infos))
+            return [self.action.legal(x) for x in masks] if any(x is not None for x in masks) else 1
+
+        return self._flatten(len(observations), values, legal)
+
+    def flatten_batch(self, batch: Any, rows: int) -> Array:
+        """The same for one observation, each of whose arrays has a first axis of `rows`."""
+
+        def values(path: Keys) -> Array:
+            array = np.asarray(_follow(batch, path))
+            if array.shape[:1] != (rows,):
+                raise ValueError(f"expected {rows} copies on the first axis, got {array.shape}")
+            return array
+
+        return self._flatten(rows, values, lambda: self.action.legal(_mask(batch, None), (rows,)))
+
+    def _flatten(self, rows: int, values: Callable[[Keys], Any], legal: Callable[[], Any]) -> Array:
+        flat, start = np.empty((rows, self.observation_width), self.observation_dtype), 0
+        in_bytes = flat.dtype == np.uint8
+        try:
+            with np.errstate(over="ignore"):
+                for field in self.observation:
+                    columns = field.flatten(values(field.path))
+                    place = slice(start, start := start + columns.shape[1])
+                    flat[:, place] = as_bytes(columns) if in_bytes else columns
+            if self.mask_width:
+                flat[:, start:] = legal()
+        except (ValueError, TypeError, LookupError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise TaskError(f"{self.name}'s observation does not fit its space: {cause}") from error
+        if not in_bytes and not np.isfinite(flat).all():
+            raise TaskError(f"{self.name}'s observation holds NaN or infinity")
+        return flat
 
     def unflatten_actions(self, actions: Array) -> list[Any]:
         """[n, numbers] -> n members of the action space."""
-        field = self.action
-        if field.kind == "box":
-            whole = np.issubdtype(field.dtype, np.integer)
-            actions = np.clip(np.rint(actions) if whole else actions, *field.bounds())
-        shaped = actions.astype(field.dtype).reshape(len(actions), *field.shape)
-        return shaped.tolist() if field.kind == "choice" and not field.shape else list(shaped)
+        return self.action.unflatten(actions)
 
 
 def describe_agent(name: str, observation_space: Any, action_space: Any) -> AgentSpec:
-    action = _describe_field(action_space, (), f"{name}'s action space", images=False)
+    action = _describe_action(action_space, (), f"{name}'s action space")
     fields = tuple(
         _describe_field(space, path, f"{name}'s observation space", images=True)
         for path, space in _leaves(observation_space, ())
-        if not (path[:1] == (MASK_KEY,) and action.kind == "choice")
+        if not (path[:1] == (MASK_KEY,) and action.mask_width)
     )
     if not fields:
         raise TaskError(f"{name}'s observation space holds nothing to observe")
     return AgentSpec(name, fields, action)
 
 
-def _follow(observation: Any, path: tuple[str | int, ...]) -> Any:
+def _mask(observation: Any, info: Any) -> Any:
+    if isinstance(observation, dict) and (mask := observation.get(MASK_KEY)) is not None:
+        return mask
+    return info.get(MASK_KEY) if isinstance(info, dict) else None
+
+
+def _follow(observation: Any, path: Keys) -> Any:
     for key in path:
         observation = observation[key]
     return observation
 
 
-def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.spaces
-        for key, part in parts.items() if isinstance(parts, Mapping) else enumerate(parts):
-            yield from _leaves(part, (*path, key))
-    else:
+def _is_a(space: Any, *names: str) -> bool:
+    """By name, since Gym and JaxMARL have spaces of their own that mirror Gymnasium's."""
+    return any(kind.__name__ in names for kind in type(space).__mro__)
+
+
+def parts_of(space: Any) -> Mapping[Any, Any] | Sequence[Any] | None:
+    """The spaces in a Dict, Tuple, dict or list. None for anything else."""
+    parts = space.spaces if _is_a(space, "Dict", "Tuple") else space
+    return parts if isinstance(parts, Mapping | list | tuple) else None
+
+
+def _items(parts: Mapping[Any, Any] | Sequence[Any]) -> list[tuple[Any, Any]]:
+    return list(parts.items() if isinstance(parts, Mapping) else enumerate(parts))
+
+
+def _leaves(space: Any, path: Keys) -> Iterator[tuple[Keys, Any]]:
+    if (parts := parts_of(space)) is None:
         yield path, space
-
-
-def _describe_field(space: Any, path: tuple[str | int, ...], what: str, *, images: bool) -> Field:
-    if isinstance(space, spaces.Box):
-        shape, dtype = tuple(space.shape), str(space.dtype)
-        if images and len(shape) == 3 and sorted(shape)[1] >= _SMALLEST_IMAGE:
-            low, high = _limits(space.low.min()), _limits(space.high.max())
-            return Field("image", shape, dtype, path, low, high)
-        return Field("box", shape, dtype, path, _limits(space.low), _limits(space.high))
-    sizes: Any
-    if isinstance(space, spaces.Discrete):
-        sizes, starts = space.n, np.ravel(space.start)
-    elif isinstance(space, spaces.MultiDiscrete):
-        sizes, starts = space.nvec, np.ravel(space.start)
-    elif isinstance(space, spaces.MultiBinary):
-        sizes, starts = np.full(space.shape, 2), np.zeros(math.prod(space.shape), int)
     else:
-        containers = ", alone or inside Dict and Tuple" if images else ""
+        for key, part in _items(parts):
+            yield from _leaves(part, (*path, key))
+
+
+def _describe_action(space: Any, path: Keys, what: str) -> Field:
+    if (inside := parts_of(space)) is None:
+        return _describe_field(space, path, what, images=False)
+    if not inside:
+        raise TaskError(f"{what} holds an empty {type(space).__name__}")
+    parts = tuple(_describe_action(part, (key,), what) for key, part in _items(inside))
+    only_choices = all(part.kind == "choice" for part in parts)
+    return Field(
+        "choice" if only_choices else "mixed",
+        (sum(math.prod(part.shape) for part in parts),),
+        "int64" if only_choices else "float32",
+        path,
+        sizes=tuple(size for part in parts for size in part.sizes),
+        starts=tuple(start for part in parts for start in part.starts),
+        container="dict" if isinstance(inside, Mapping) else "tuple",
+        parts=parts,
+    )
+
+
+def _describe_field(space: Any, path: Keys, what: str, *, images: bool) -> Field:
+    if not _is_a(space, "Box", "Discrete", "MultiDiscrete", "MultiBinary"):
         raise TaskError(
-            f"{what} uses {type(space).__name__}, which is not supported; "
-            f"use Box, Discrete, MultiDiscrete or MultiBinary{containers}"
+            f"{what} uses {type(space).__name__}, which is not supported; use Box, Discrete, "
+            "MultiDiscrete or MultiBinary, alone or inside Dict and Tuple"
         )
+    dtype = np.dtype(space.dtype).name
+    if _is_a(space, "Box"):
+        shape = tuple(np.ravel(space.shape).astype(int).tolist())
+        low, high = np.broadcast_to(space.low, shape), np.broadcast_to(space.high, shape)
+        if images and len(shape) == 3 and sorted(shape)[1] >= _SMALLEST_IMAGE:
+            return Field("image", shape, dtype, path, _limits(low.min()), _limits(high.max()))
+        return Field("box", shape, dtype, path, _limits(low), _limits(high))
+    if _is_a(space, "Discrete"):
+        sizes = np.asarray(space.n)
+    elif _is_a(space, "MultiBinary"):
+        sizes = np.full(space.shape, 2)
+    else:
+        sizes = np.asarray(space.nvec if hasattr(space, "nvec") else space.num_categories)
+    starts = np.broadcast_to(getattr(space, "start", 0), sizes.shape)
     return Field(
         "choice",
-        np.shape(sizes),
-        str(space.dtype),
+        sizes.shape,
+        dtype,
         path,
-        sizes=tuple(np.ravel(sizes).tolist()),
-        starts=tuple(starts.tolist()),
+        sizes=tuple(sizes.ravel().tolist()),
+        starts=tuple(starts.ravel().tolist()),
     )
 
 

@@ -1,13 +1,16 @@
 """What training needs to know about a task. A built-in one overrides what it does differently."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
+
+from msgspec.structs import replace
 
 from ppmarl.errors import TaskError
 from ppmarl.simulation.logs import Log
 from ppmarl.simulation.scoring import Act, Score, describe_score, score_episodes
 from ppmarl.simulation.simulator import Simulator, TaskSpec
+from ppmarl.simulation.spaces import AgentSpec
 
 Settings = dict[str, Any]
 
@@ -50,6 +53,15 @@ class Task:
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
         """Settings that suit this task, for every algorithm with this kind of learner."""
         return {}
+
+    def follow(self, agents: Sequence[AgentSpec]) -> None:
+        """Lay observations out as these agents do, wherever their spaces are this task's.
+
+        Call it with a stored run's agents, or a policy's, before comparing them with `spec`.
+        """
+        theirs = {agent.declared(): agent for agent in agents}
+        laid_out = tuple(theirs.get(agent.declared(), agent) for agent in self.spec.agents)
+        self.spec = replace(self.spec, agents=laid_out)
 
     def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
         """With no seed, nobody may be able to guess or repeat its episodes."""

@@ -1,0 +1,107 @@
+"""New episodes for some copies of a VMAS batch.
+
+VMAS takes as long to reset one copy as to reset them all. So a spare batch is reset whole, and
+its rows are handed out. That needs a scenario that keeps each copy's state in rows of tensors;
+any other is reset by VMAS, a copy at a time.
+"""
+
+from collections.abc import Callable, Iterator
+from enum import Enum
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from ppmarl.arrays import Array
+
+_FEWEST_COPIES = 32  # With fewer, other axes could pass for the batch's.
+_Slot = tuple[Any, Any, Any]
+"""A dict or list of the live batch, the spare's, and a key at which both hold rows."""
+
+
+class _NotInRows(Exception):
+    pass
+
+
+class Restarter:
+    def __init__(self, env: Any, make_spare: Callable[[], Any]) -> None:
+        """`env` has just been reset."""
+        self._env, self._width = env, env.num_envs
+        self._slots: list[_Slot] = []
+        if self._width >= _FEWEST_COPIES:
+            self._spare = make_spare()
+            self._refill()
+            try:
+                self._slots = list(self._find(vars(env), vars(self._spare), set()))
+            except _NotInRows:
+                del self._spare
+
+    def _refill(self) -> None:
+        self._begun, self._used = self._spare.reset(), 0
+
+    def _find(self, live: Any, spare: Any, seen: set[int]) -> Iterator[_Slot]:
+        """Whatever is not a tensor of rows must be alike in both."""
+        keys = live.keys() if isinstance(live, dict) else range(len(live))
+        if len(live) != len(spare) or len(live) == self._width:
+            raise _NotInRows
+        for key, other in zip(keys, spare if isinstance(spare, dict) else keys, strict=True):
+            mine, theirs = live[key], spare[other]
+            if mine is theirs or id(mine) in seen or key in ("action_space", "observation_space"):
+                continue
+            if isinstance(mine, torch.Tensor) and mine.shape[:1] == (self._width,):
+                if key != other or isinstance(live, tuple):
+                    raise _NotInRows
+                yield live, spare, key
+            elif isinstance(mine, torch.Tensor | np.ndarray):
+                batched = any(side and side % self._width == 0 for side in mine.shape)
+                if batched or mine.tolist() != theirs.tolist():
+                    raise _NotInRows
+            elif isinstance(mine, dict | list | tuple):
+                seen.add(id(mine))
+                yield from self._find(mine, theirs, seen)
+            elif callable(mine) or isinstance(mine, ModuleType):
+                continue
+            elif hasattr(mine, "__dict__") and not isinstance(mine, Enum):
+                seen.add(id(mine))
+                yield from self._find(vars(mine), vars(theirs), seen)
+            elif mine != theirs:
+                raise _NotInRows
+
+    def restart(self, ended: Array) -> Any:
+        """Observations, of which the rows of `ended` are those of new episodes."""
+        if ended.all():
+            return self._env.reset()
+        rows = torch.from_numpy(ended.nonzero()[0]).to(self._env.device)
+        if self._slots:
+            try:
+                return self._hand_out(rows)
+            except _NotInRows:
+                self._slots = []
+        for row in rows.tolist():
+            self._env.reset_at(row, return_observations=False)
+        return self._observe()
+
+    def _observe(self) -> Any:
+        return self._env.get_from_scenario(True, False, False, False)[0]
+
+    def _hand_out(self, rows: torch.Tensor) -> Any:
+        if self._used + len(rows) > self._width:
+            self._refill()
+        taken = slice(self._used, self._used + len(rows))
+        self._used = taken.stop
+        try:
+            for live, spare, key in self._slots:
+                live[key] = live[key].index_copy(0, rows, spare[key][taken])
+        except (AttributeError, LookupError, RuntimeError) as error:
+            raise _NotInRows from error
+        observations = self._observe()
+        if not _alike(observations, rows, self._begun, taken):
+            raise _NotInRows
+        return observations
+
+
+def _alike(live: Any, rows: torch.Tensor, spare: Any, taken: slice) -> bool:
+    if isinstance(live, dict):
+        return all(_alike(live[key], rows, spare[key], taken) for key in live)
+    return torch.allclose(live[rows], spare[taken], atol=1e-5)
