@@ -93,7 +93,7 @@ class BatchedSimulator:
         return [agent.flatten_batch(batch, self._copies) for agent, batch in seen]
 
     def _column(self, what: str, values: Any, kind: type) -> Array:
-        column = np.array(values, kind)
+        column: Array = np.array(values, kind)
         if column.shape not in ((self._copies,), (self._copies, 1)):
             raise TaskError(f"{what} must have shape ({self._copies},), not {column.shape}")
         if not np.isfinite(column).all():

@@ -54,7 +54,8 @@ class _Trial:
 
     def alone(self, steps: int | None) -> Array:
         """With no number of steps, as many as take a moment."""
-        rng, trace = np.random.default_rng(0), []
+        rng = np.random.default_rng(0)
+        trace: list[Array] = []
         with closing(self._open(0)) as simulator:
             until = time.monotonic() + _PLAY_SECONDS
             while len(trace) < (steps or _MOST_STEPS):
@@ -156,7 +157,7 @@ class Prober:
 
     def secret_seeds(self, needs: Needs) -> SecretSeeds:
         """The least guessable seeding that the simulator accepts and really uses."""
-        accepted = []
+        accepted: list[SecretSeeds] = []
         for seeds in secret_seedings():
             if accepted and seeds.bits in range(1, accepted[0].bits):
                 continue

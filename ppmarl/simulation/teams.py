@@ -75,7 +75,7 @@ def _groups(task: TaskSpec) -> dict[str, list[int]]:
 
 def _paid_differently(groups: list[list[int]], rewards: Array, present: Array, size: float) -> bool:
     """Is a group's mean reward unlike another's, in a copy where both are playing?"""
-    paid = np.ma.masked_array(rewards, ~present)  # type: ignore[no-untyped-call]
+    paid = np.ma.masked_array(rewards, ~present)
     means = np.ma.stack([paid[group].mean(axis=0) for group in groups])
     return bool((means.max(axis=0) - means.min(axis=0) > size).any())
 

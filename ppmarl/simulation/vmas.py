@@ -21,6 +21,8 @@ _TWISTER = slice(24, 24 + 8 * 624)  # Where torch's saved generator keeps its 62
 
 
 class Vmas(BatchedEnv):
+    _generators: list[Any]
+
     def __init__(self, factory: "partial[Any]", first: Any, copies_given: bool) -> None:
         """`first` came from `factory`. Without a `num_envs`, several go side by side."""
         self._resizable = "num_envs" in inspect.signature(factory.func).parameters
