@@ -56,7 +56,7 @@ class OutsideTask(Task):
         try:
             batched = _as_batched(first, "num_envs" in arguments)
             agents = describe_agents(batched or adapt(first.env))
-            self._fps = (getattr(first.env, "metadata", None) or {}).get("render_fps")
+            self._metadata = dict(getattr(first.env, "metadata", None) or {})
         finally:
             discard(first.env)
         super().__init__(TaskSpec(name, tuple(x.arranged() for x in agents)), arguments)
@@ -131,16 +131,17 @@ class OutsideTask(Task):
         return score_episodes(self.simulator, self.spec, act, episodes, seed, most_copies)
 
     def record_video(self, act: Act, path: Path, seed: int) -> None:
-        film, factories = Film(path, self._fps), [self._factory]
-        parameters = _parameters(self._factory)
-        if "render_mode" in parameters or any(x.kind is x.VAR_KEYWORD for x in parameters.values()):
-            factories.insert(0, partial(self._factory, render_mode="rgb_array"))
+        film = Film(path, self._metadata.get("render_fps"))
+        filmed = partial(self._open, copies=1, seed=EVALUATION_STREAM + seed, workers=1, film=film)
+        offered = "rgb_array" in (self._metadata.get("render_modes") or ["rgb_array"])
         try:
-            simulator = self._open(factories[0], 1, EVALUATION_STREAM + seed, 1, film)
+            simulator = filmed(
+                partial(self._factory, render_mode="rgb_array") if offered else self._factory
+            )
         except TaskError as error:
             if "unexpected keyword argument 'render_mode'" not in str(error):
                 raise
-            simulator = self._open(factories[-1], 1, EVALUATION_STREAM + seed, 1, film)
+            simulator = filmed(self._factory)
         record_episode(simulator, act)
 
 

@@ -22,7 +22,7 @@ from ppmarl.simulation.workers import start_deadline
 
 _FEWEST_STEPS, _MOST_STEPS = 4, 200
 _PLAY_SECONDS = 0.03
-_GRACE_SECONDS = 4.0
+_GRACE_SECONDS = 3.0
 _SLOWDOWN = 10
 _ROUNDS = 16  # Chance alone keeps a number under suspicion through them once in 4¹⁵ times.
 _FEWEST_ROUNDS, _ROUNDS_SECONDS = 4, 30.0
