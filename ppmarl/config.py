@@ -1,12 +1,16 @@
-"""A run's settings: one frozen record, checked once. docs/settings.md explains each key."""
+"""A run's settings. Users give flat keys, and each part of a run gets a frozen record of its own.
+
+The records here are those that several layers read. The others stand beside their parts.
+docs/settings.md explains each key.
+"""
 
 import difflib
 import json
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -19,171 +23,102 @@ Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Share = Annotated[float, Meta(gt=0, le=1)]
 Fraction = Annotated[float, Meta(ge=0, lt=1)]
-Algorithm = Literal["ppmarl", "ddpg", "maddpg", "facmac", "fedq", "fedavg"]
-CriticName = Literal["sum", "linear", "quadratic", "relu"]
-DpMode = Literal["release", "reward", "sgd", "none"]
-NetworkName = Literal["mlp", "pairwise"]
-OptimiserName = Literal["adam", "soap"]
-NoiseName = Literal["gaussian", "laplace"]
 Record = TypeVar("Record", bound=Struct)
-ENCRYPTED_ALGORITHMS = ("ppmarl", "fedavg")
 _LARGEST_FILE = 1 << 20
 
 
-class Optimising(NamedTuple):
-    name: OptimiserName = "adam"
-    betas: tuple[float, float] = (0.9, 0.999)
-
-
-USUAL_ADAM = Optimising()
-
-
-class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    algo: Algorithm = "ppmarl"
+class RunSettings(Struct, frozen=True, kw_only=True):
+    algo: str = "ppmarl"
     updates: Count = 600
+    steps: Annotated[int, Meta(ge=1, le=10**13)] | None = None
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
-
     env_args: dict[str, Any] = {}
     teams: tuple[tuple[str, ...], ...] | None = None
-    reward_range: tuple[float, float] | None = None
-    episode_steps: Small | None = None
-
-    critic: CriticName = "sum"
-    q_size: Annotated[int, Meta(ge=1, le=64)] = 1
-    rank: Annotated[int, Meta(ge=0, le=64)] | None = None
-    critic_hidden: Annotated[tuple[Small, ...], Meta(min_length=1, max_length=4)] = (8,)
-    global_lr: Amount = 0.3
-    scheme: str = "ckks"
-    scheme_args: dict[str, Any] = {}
-
-    dp: DpMode = "release"
-    mechanism: NoiseName = "gaussian"
-    epsilon: Annotated[float, Meta(gt=0, le=100)] = 4.0
-    delta: Annotated[float, Meta(ge=1e-12, lt=1)] | None = None
-    noise_multiplier: Positive | None = None
-    release_every: Count = 10
-    release_loss: bool = False
-    sample_episodes: Count = 400
-    memory_episodes: Count = 8192
-    clip_norm: Positive = 0.003
-
-    tolerate: Annotated[int, Meta(ge=0, le=4096)] | None = None
-    aggregator: str = "mean"
-    attacks: dict[str, str] = {}
-
-    rows: Annotated[int, Meta(ge=1, le=1 << 20)] = 2048
-    local_steps: Small = 8
-    local_epochs: Small = 1
-    error_gain: Positive = 1.0
-    actor_every: Small = 4
     copies: Annotated[int, Meta(ge=1, le=1 << 16)] = 32
     steps_per_update: Small = 3
-    memory_rows: Count = 50_000
-    network: NetworkName = "mlp"
-    hidden: Annotated[tuple[Small, ...], Meta(max_length=16)] = (64, 64)
-    discount: Fraction = 0.9
-    lookahead: Annotated[int, Meta(ge=1, le=64)] = 1
-    actor_lr: Positive = 3e-3
-    critic_lr: Positive = 5e-3
-    optimiser: OptimiserName = "adam"
-    adam_betas: tuple[Fraction, Fraction] = USUAL_ADAM.betas
-    decay_updates: Count = 600
-    target_rate: Share = 0.2
-    exploration: Amount = 0.3
-    exploration_updates: Count = 100
-    action_penalty: Amount = 1e-3
-    imitation: Amount = 0.0
-    average_every: Count = 2
-    critic_init_scale: Positive = 1.0
-    actor_module: str | None = None
-    critic_module: str | None = None
-
+    workers: Annotated[int, Meta(ge=1, le=1024)] = 1
     device: str = "cpu"
     threads: Small = 1
     checkpoint_every: Count = 250
     eval_episodes: Count = 100
+    eval_every: Count | None = None
     tensorboard: bool = False
 
+
+class RewardSettings(Struct, frozen=True, kw_only=True):
+    discount: Fraction = 0.9
+    reward_range: tuple[float, float] | None = None
+    shared_reward: bool = False
+    episode_steps: Small | None = None
+
     def __post_init__(self) -> None:
-        if (
-            self.reward_range
-            and not -math.inf < self.reward_range[0] < self.reward_range[1] < math.inf
-        ):
+        low, high = self.reward_range or (0, 1)
+        if not -math.inf < low < high < math.inf:
             raise ConfigError("reward_range must be two finite numbers, the lower first")
-        if not self.actor_every <= self.local_steps <= self.rows <= self.memory_rows:
-            raise ConfigError(
-                "need actor_every <= local_steps <= rows <= memory_rows, got "
-                f"{self.actor_every}, {self.local_steps}, {self.rows} and {self.memory_rows}"
-            )
-        if self.algo != "ppmarl":
-            self._check_baseline()
-        if self.dp == "sgd":
-            self._check_dp_sgd()
-        if self.network == "pairwise":
-            self._check_pairwise()
-        if self.lookahead > 1 and (
-            self.algo != "ppmarl" or self.releases_anything or self.end_to_end
-        ):
-            # A step would be in several sampled rows, where the noise is sized for one.
-            raise ConfigError(
-                "lookahead needs algo ppmarl and the sum critic, with no release_loss, and neither "
-                "dp reward nor dp sgd; leave lookahead out"
-            )
 
-    def _check_pairwise(self) -> None:
-        if self.algo not in ("ppmarl", "ddpg", "fedavg"):
-            raise ConfigError(f"algo {self.algo} cannot use network pairwise; leave network out")
-        if self.dp == "sgd":
-            raise ConfigError("dp sgd cannot train network pairwise; leave network out")
-        if self.actor_module or self.critic_module:
-            raise ConfigError("network pairwise replaces both modules; leave it or them out")
 
-    def _check_baseline(self) -> None:
-        fixed = {"dp": "none", "critic": "sum", "q_size": 1, "release_loss": False}
-        if self.algo not in ENCRYPTED_ALGORITHMS:
-            fixed["scheme"] = "none"
-        for key, value in fixed.items():
-            if getattr(self, key) != value:
-                raise ConfigError(
-                    f"algo {self.algo} cannot use {key} = {getattr(self, key)!r}; "
-                    f"leave {key} out, or use algo ppmarl"
-                )
+class TeamSettings(Struct, frozen=True, kw_only=True):
+    scheme: str = "ckks"
+    scheme_args: dict[str, Any] = {}
+    tolerate: Annotated[int, Meta(ge=0, le=4096)] | None = None
+    attacks: dict[str, str] = {}
 
-    def _check_dp_sgd(self) -> None:
-        if self.mechanism != "gaussian":
-            raise ConfigError("dp sgd is accounted for Gaussian noise only; leave mechanism out")
-        for key in ("local_steps", "local_epochs"):
-            if getattr(self, key) != 1:
-                raise ConfigError(f"dp sgd accounts for one step a sample, so {key} must be 1")
 
-    @property
-    def releases_anything(self) -> bool:
-        return self.critic != "sum" or self.release_loss
+class PrivacySettings(Struct, frozen=True, kw_only=True):
+    dp: Literal["release", "reward", "sgd", "none"] = "release"
+    mechanism: Literal["gaussian", "laplace"] = "gaussian"
+    epsilon: Annotated[float, Meta(gt=0, le=100)] = 4.0
+    delta: Annotated[float, Meta(ge=1e-12, lt=1)] | None = None
+    noise_multiplier: Positive | None = None
 
     @property
     def end_to_end(self) -> bool:
         return self.dp in ("reward", "sgd")
 
-    @property
-    def optimising(self) -> Optimising:
-        return Optimising(self.optimiser, self.adam_betas)
 
-    def learning_rate_share(self, update: int) -> float:
-        """Full for half of `decay_updates`, then falling to a tenth.
-
-        It does not depend on `updates`, so that a longer run begins just as a shorter one does.
-        """
-        return min(max(2 * (1 - update / self.decay_updates), 0.1), 1.0)
-
-    def exploration_level(self, update: int) -> float:
-        return self.exploration + 1.2 * max(1 - update / self.exploration_updates, 0)
+def keys_of(kinds: Iterable[type[Struct]]) -> list[str]:
+    return [key for kind in kinds for key in kind.__struct_fields__]
 
 
-def check_keys(settings: Mapping[str, Any]) -> None:
-    for key in settings.keys() - set(Config.__struct_fields__):
-        close = difflib.get_close_matches(key.lower(), Config.__struct_fields__, n=1)
-        hint = f"did you mean {close[0]!r}?" if close else "docs/settings.md lists them all"
-        raise ConfigError(f"unknown setting {key!r}; {hint}")
+class Config:
+    """One record of each kind that an algorithm uses: `config[RunSettings].seed`.
+
+    Any other kind reads as its defaults, but for the `fixed` values that the algorithm implies.
+    """
+
+    def __init__(
+        self,
+        kinds: Iterable[type[Struct]],
+        settings: Mapping[str, Any],
+        fixed: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._fixed = dict(fixed or {})
+        values = as_stored({**settings, **self._fixed})
+        self._records = {kind: _record(kind, values, settings) for kind in kinds}
+        self.run, self.rewards = self[RunSettings], self[RewardSettings]
+        self.team, self.privacy = self[TeamSettings], self[PrivacySettings]
+
+    def __getitem__(self, kind: type[Record]) -> Record:
+        return cast(Record, self._records.get(kind) or _record(kind, self._fixed, {}))
+
+    def flat(self) -> dict[str, Any]:
+        """Every key and its value, as `run.json` holds them."""
+        records = map(msgspec.structs.asdict, self._records.values())
+        return as_stored({key: x for own in records for key, x in own.items()} | self._fixed)
+
+    def changed(self, **changes: Any) -> "Config":
+        return Config(self._records, self.flat() | changes, self._fixed)
+
+
+def _record(kind: type[Record], values: Mapping[str, Any], given: Mapping[str, Any]) -> Record:
+    own = {key: values[key] for key in kind.__struct_fields__ if key in values}
+    return convert_settings(kind, own, given)
+
+
+def as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Through JSON, so that settings equal themselves after a stay in a run folder."""
+    stored: dict[str, Any] = json.loads(json.dumps(dict(settings), default=_plain))
+    return stored
 
 
 def _plain(value: Any) -> Any:
@@ -194,11 +129,11 @@ def _plain(value: Any) -> Any:
     raise ConfigError(f"a setting must be a number, text, list or table, not {value!r}")
 
 
-def make_config(settings: Mapping[str, Any]) -> Config:
-    check_keys(settings)
-    # Through JSON, so that a config equals itself after a stay in a run folder.
-    text = json.dumps(dict(settings), default=_plain)
-    return convert_settings(Config, json.loads(text), settings)
+def check_keys(settings: Iterable[str], known: Collection[str]) -> None:
+    for key in (key for key in settings if key not in known):
+        close = difflib.get_close_matches(key.lower(), known, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else "docs/settings.md lists them all"
+        raise ConfigError(f"unknown setting {key!r}; {hint}")
 
 
 def convert_settings(kind: type[Record], plain: Any, given: Mapping[str, Any]) -> Record:
@@ -216,12 +151,21 @@ def convert_settings(kind: type[Record], plain: Any, given: Mapping[str, Any]) -
         raise ConfigError(f"bad setting {key} = {given[key]!r}: {problem}") from error
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+def given_settings(settings: Mapping[str, Any], file: str | Path | None) -> dict[str, Any]:
+    """What a user set: `settings` over those of a TOML file. None leaves a key unset."""
+    merged = _read_settings(Path(file)) if file else {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and isinstance(merged.get(key), dict):
+            merged[key] = {**merged[key], **value}
+        elif value is not None:
+            merged[key] = value
+    return merged
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise ConfigError(f"{path} is over 1 MB, which no config is")
-        settings = tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, UnicodeError, RecursionError, tomllib.TOMLDecodeError) as error:
         raise ConfigError(f"cannot read {path} as UTF-8 TOML: {error}") from error
-    check_keys(settings)
-    return settings

@@ -35,3 +35,20 @@ class PeerError(PpmarlError):
     def __init__(self, sender: str, fault: str) -> None:
         super().__init__(f"message from {sender}: {fault}")
         self.sender = sender
+
+
+class DivergenceError(PpmarlError):
+    """An agent's networks hold or give numbers that are not finite."""
+
+    def __init__(self, agent: str, update: int) -> None:
+        super().__init__(
+            f"{agent}'s networks diverged in update {update}, and the last checkpoint is from "
+            "before that; lower actor_lr and critic_lr, or check your own modules for NaN"
+        )
+
+    def __reduce__(self) -> tuple[type[PpmarlError], tuple[str]]:
+        return PpmarlError, (str(self),)  # So that it survives the trip from a sweep's worker.
+
+
+class TeamError(PpmarlError):
+    """A team cannot go on safely."""

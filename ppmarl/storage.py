@@ -1,8 +1,11 @@
 """Files that are whole or absent, whenever the process dies."""
 
+import functools
 import json
 import os
 import time
+import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +13,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ppmarl.arrays import State
+from ppmarl.arrays import Array, State
 from ppmarl.errors import RunFolderError
 
+Migration = Callable[[State], State]
 PARTIAL_SUFFIX = ".partial"
 _ARRAY = "$array"
 
@@ -22,12 +26,19 @@ def fresh_folder(name: str) -> Path:
     return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}")
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
+    """A `private` file can be read by its owner alone, from its first byte on."""
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
-    with partial.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        partial.unlink(missing_ok=True)
+        opener = functools.partial(os.open, mode=0o600 if private else 0o666)
+        with open(partial, "wb", opener=opener) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise RunFolderError(f"cannot write {path}: {error.strerror}") from error
     partial.replace(path)
     if os.name == "posix":  # The rename itself must outlive a power cut, for a ledger's sake.
         folder = os.open(path.parent, os.O_RDONLY)
@@ -35,8 +46,15 @@ def write_atomically(path: Path, data: bytes) -> None:
         os.close(folder)
 
 
+def _checksum(outline: str, arrays: Mapping[str, Array]) -> str:
+    total = zlib.crc32(outline.encode())
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, total)
+    return f"{total:08x}"
+
+
 def write_state(path: Path, kind: str, version: int, state: State) -> None:
-    """A safetensors file. Arrays are named by their path; the rest is JSON in the header."""
+    """A private safetensors file: arrays named by their path, and the rest as JSON."""
     arrays = {}
 
     def outline(value: Any, name: str) -> Any:
@@ -47,20 +65,28 @@ def write_state(path: Path, kind: str, version: int, state: State) -> None:
             return {_ARRAY: name[1:]}
         return value
 
-    header = {"kind": kind, "format": str(version), "state": json.dumps(outline(state, ""))}
-    write_atomically(path, save(arrays, header))
+    text = json.dumps(outline(state, ""))
+    header = {"kind": kind, "format": str(version), "state": text, "crc32": _checksum(text, arrays)}
+    write_atomically(path, save(arrays, header), private=True)
 
 
-def read_state(path: Path, kind: str, version: int) -> State:
+def read_state(
+    path: Path, kind: str, version: int, migrations: Mapping[int, Migration] | None = None
+) -> State:
+    """`migrations` bring each earlier format up to `version`."""
+    readers = {str(old): migrate for old, migrate in (migrations or {}).items()}
     try:
         with safe_open(path, "numpy") as file:
             header = file.metadata() or {}
-            if (header.get("kind"), header.get("format")) != (kind, str(version)):
+            if header.get("kind") != kind or header.get("format") not in (str(version), *readers):
                 raise RunFolderError(f"{path} is not a ppmarl {kind} of format {version}")
-            state: State = json.loads(
-                header["state"],
-                object_hook=lambda x: file.get_tensor(x[_ARRAY]) if _ARRAY in x else x,
-            )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        # Files written by 0.2.0 have no checksum.
+        if header.get("crc32") not in (None, _checksum(header["state"], arrays)):
+            raise RunFolderError(f"{path} is damaged: its checksum is wrong")
+        state: State = json.loads(
+            header["state"], object_hook=lambda x: arrays[x[_ARRAY]] if _ARRAY in x else x
+        )
+        return readers[header["format"]](state) if header["format"] in readers else state
     except (OSError, SafetensorError, ValueError, KeyError) as error:
         raise RunFolderError(f"cannot read {path}: {error}") from error
-    return state

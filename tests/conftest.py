@@ -11,6 +11,7 @@ from hypothesis import settings
 
 import ppmarl
 from ppmarl import randomness
+from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 
 ROOT = Path(__file__).parent.parent
@@ -32,12 +33,12 @@ def seeded(monkeypatch):
 def make_driver(env="drone", *, warm=True, **given):
     """Parties that have their keys and some experience, and a list of all they will send."""
     plan = make_plan(env, TINY | given)
-    session, driver = plan.session, plan.trial_driver()
-    driver.seen = []
+    driver = Parties.on_trial(plan)
+    driver.seen, driver.plan = [], plan
     driver.tap = driver.seen.append
     driver.set_up()
     if warm:
-        driver.collect(max(10, -(-session.config.rows // session.config.copies)))
+        driver.collect(max(10, -(-plan.rows // plan.session.config.run.copies)))
     return driver
 
 

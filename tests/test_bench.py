@@ -6,19 +6,28 @@ import pytest
 from conftest import OPEN, TINY
 
 from ppmarl.bench.features import AUDIT, FEATURES, Feature, time_features
-from ppmarl.config import Config, check_keys
+from ppmarl.runs.algorithms import BUILT_IN, check_given
 from ppmarl.schemes.registry import _BUILT_IN
+from ppmarl.team.critics import CRITICS
 
 
-@pytest.mark.parametrize("key", ["algo", "critic", "dp", "network", "scheme"])
-def test_every_choice_has_a_row(key):
-    choices = _BUILT_IN if key == "scheme" else Config.__annotations__[key].__args__
-    assert {x.settings.get(key, getattr(Config(), key)) for x in FEATURES.values()} == set(choices)
+@pytest.mark.parametrize(
+    ("key", "choices"),
+    [
+        ("algo", list(BUILT_IN)),
+        ("critic", CRITICS),
+        ("dp", ["release", "reward", "sgd", "none"]),
+        ("network", ["mlp", "pairwise"]),
+        ("scheme", list(_BUILT_IN)),
+    ],
+)
+def test_every_choice_has_a_row(key, choices):
+    assert {x.settings.get(key, choices[0]) for x in FEATURES.values()} == set(choices)
 
 
 def test_every_row_names_real_settings_and_a_real_function():
     for feature in (*FEATURES.values(), AUDIT):
-        check_keys(feature.settings | dict([feature.size]))
+        check_given(feature.settings | dict([feature.size]))
         assert callable(pkgutil.resolve_name(feature.function))
 
 

@@ -5,19 +5,18 @@ import pytest
 import torch
 from conftest import OPEN, make_driver
 
-from ppmarl.errors import PeerError, PpmarlError
+from ppmarl.errors import PeerError, PpmarlError, TeamError
 from ppmarl.protocol import messages
 from ppmarl.protocol.wire import read_frame
 from ppmarl.schemes import Term, Workload, load_scheme
 from ppmarl.schemes.inspection import breaks_bound
 from ppmarl.schemes.plain import Plain
-from ppmarl.team.coordinator import TeamError
 
 FIVE = {"env_args": {"drones": 5}, "network": "mlp"}
 
 
 def weights(agents):
-    networks = [x for agent in agents for x in (agent.critic.trainable, agent.behaviour.trainable)]
+    networks = [x for agent in agents for x in (agent.learner.q, agent.learner.policy)]
     return torch.cat([network.weights for network in networks])
 
 
@@ -42,34 +41,37 @@ def sent(driver, kind):
 def test_a_liar_is_quarantined_before_any_step_and_loses_the_key(attack, liar, settings):
     driver = make_driver(attacks={f"drone_{liar}": attack}, **FIVE, **settings)
     honest = [agent for agent in driver.agents if agent.index != liar]
-    before, old = weights(honest), driver.agents[liar].secret
+    before, old = weights(honest), driver.agents[liar].link.secret
     critic_before = {name: x.copy() for name, x in driver.coordinator.weights[0].items()}
     driver.exchange(1)
     assert weights(honest).equal(before)
     np.testing.assert_equal(driver.coordinator.weights[0], critic_before)
     driver.seen.clear()
     driver.exchange(2)
+    driver.collect(4)
     driver.exchange(3)
     assert driver.coordinator.quarantined == {f"drone_{liar}": 2}
     assert driver.coordinator.discarded == 1
     assert not weights(honest).equal(before)
-    assert {x.kind for x in driver.seen if x.recipient == f"agent_{liar}"} == {
+    assert {
+        x.kind for x in driver.seen if (x.sender, x.recipient) == ("coordinator", f"agent_{liar}")
+    } == {
         "Audit",
         "Quarantine",
     }
-    assert all(agent.secret.public != old.public for agent in honest)
+    assert all(agent.link.secret.public != old.public for agent in honest)
     assert len(driver.coordinator.losses) == 2 * ("release_every" in settings)
 
 
 def test_an_empty_seat_counts_as_zero():
     driver = make_driver(attacks={"drone_1": "idle"}, **FIVE)
     driver.exchange(1)
-    key, shares = driver.agents[0].key, []
+    key, shares = driver.agents[0].link.key, []
     evaluator = driver.coordinator.teams[0].evaluator
-    for _, upload in sent(driver, "Upload"):
-        alone = evaluator.reply([evaluator.load(upload.ciphertexts[0], 64, 1.0)])
+    for _, upload in sent(driver, "Addend"):
+        alone = evaluator.reply([evaluator.load(upload.ciphertext, 64, 1.0)])
         shares.append(key.decrypt(alone, (1, 64), 10))
-    error = key.decrypt(sent(driver, "Reply")[0][1].ciphertext, (1, 64), 10)
+    error = key.decrypt(sent(driver, "Total")[0][1].ciphertext, (1, 64), 10)
     assert len(shares) == 4
     np.testing.assert_allclose(error, sum(shares), atol=1e-3)
 
@@ -87,7 +89,7 @@ def test_two_liars_of_five_cannot_frame_anyone_or_force_an_audit():
     driver.exchange(1)
     driver.exchange(2)
     assert not sent(driver, "Audit")
-    driver.agents[0].speak = lambda values, bound: np.full(64, 1e9, "<f4").tobytes()
+    driver.agents[0].link.key.encrypt = lambda values: np.full(64, 1e9, "<f4").tobytes()
     driver.exchange(3)
     driver.exchange(4)
     assert driver.coordinator.quarantined == {"drone_0": 4}
@@ -163,9 +165,12 @@ def test_robust_averaging_adopts_the_median_of_what_was_sent(attack):
     driver = make_driver(attacks={"drone_0": attack}, **FIVE, **settings)
     before = weights(driver.agents[1:2]).clone()
     driver.exchange(1)
-    changes = np.array([np.frombuffer(x.ciphertext, "<f4") for _, x in sent(driver, "Addend")])
+    addends = sorted((x for x in driver.seen if x.kind == "Addend"), key=lambda x: x.sender)
+    changes = np.array(
+        [np.frombuffer(read_frame("", x.data).message.ciphertext, "<f4") for x in addends]
+    )
     if attack == "inner_product":
-        np.testing.assert_allclose(changes[-1], -10 * changes[:-1].mean(axis=0), atol=1e-6)
+        np.testing.assert_allclose(changes[0], -10 * changes[1:].mean(axis=0), atol=1e-6)
     moved = (weights(driver.agents[1:2]) - before).numpy()
     median = np.nanmedian(changes, axis=0)[: len(moved)]
     np.testing.assert_allclose(np.sort(moved), np.sort(median), atol=1e-6)
@@ -179,9 +184,9 @@ def test_robust_averaging_adopts_the_median_of_what_was_sent(attack):
         ({"attacks": {"drone_0": "rude"}}, "choose from garbage"),
         ({"attacks": {"drone_0": "nan"}}, "cannot encrypt NaN"),
         ({"attacks": {"drone_0": "idle"}}, "too few"),
-        ({"attacks": {"drone_0": "huge"}, "algo": "maddpg"}, "need algo ppmarl or fedavg"),
+        ({"attacks": {"drone_0": "huge"}, "algo": "maddpg"}, "maddpg cannot use attacks"),
         ({"tolerate": 2}, "at least 5 voters"),
-        ({"aggregator": "median"}, "needs algo fedavg"),
+        ({"aggregator": "median"}, "use algo fedavg"),
         ({"aggregator": "median", "algo": "fedavg"}, "would read them"),
         ({"aggregator": "krum", "algo": "fedavg", "scheme": "none", "tolerate": 1}, "at least 5"),
     ],
@@ -196,5 +201,5 @@ def test_averaged_agents_act_alike():
     driver = make_driver(algo="fedavg", average_every=1)
     driver.exchange(1)
     seen = torch.rand(50, driver.agents[0].spec.observation_width)
-    first, *others = (agent.behaviour.actor(seen) for agent in driver.agents)
+    first, *others = (agent.learner.actor(seen) for agent in driver.agents)
     assert all(first.equal(other) for other in others)

@@ -5,7 +5,7 @@ import pytest
 from conftest import ROOT, python, tiny_flags
 from PIL import Image
 
-from ppmarl.config import Config
+from ppmarl.runs.algorithms import known_keys
 
 
 def test_train_prints_one_json_document_even_if_the_environment_talks(cli, tmp_path):
@@ -127,4 +127,4 @@ def test_every_setting_is_documented():
     documented = set(
         re.findall(r"^\| `(\w+)`", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
     )
-    assert documented == set(Config.__struct_fields__)
+    assert documented == set(known_keys())

@@ -134,7 +134,7 @@ def test_a_liar_is_put_out_of_a_federation(tmp_path):
     assert (summary["quarantined"], summary["updates"]) == ({"drone_1": 2}, 4)
 
 
-def knock(parties, pair, messages=(), version="2"):
+def knock(parties, pair, messages=(), version="3"):
     """The stream of a client that shows `pair`: a key and a certificate, or two Nones."""
     anchor = trust_anchor(read_identity(parties.keys / "agent_0", "agent"), "coordinator")
     channel = grpc.secure_channel(

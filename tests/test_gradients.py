@@ -8,8 +8,8 @@ import pytest
 import torch
 from conftest import make_driver
 
-from ppmarl.algorithms.local import VALUE_GAIN
-from ppmarl.nn.trainable import flatten
+from ppmarl.algorithms.critic import VALUE_GAIN
+from ppmarl.nn.optimisers import flatten
 
 CRITICS = {
     "sum": {},
@@ -60,13 +60,13 @@ def assert_close(got, expected):
 
 def keep_rows_off_the_kinks(driver, weights, bound):
     """Within the scheme's precision of a ReLU's kink, either slope is right."""
-    memories = [agent.memory.stored() for agent in driver.agents]
-    batches = [
-        x.behaviour.batch(rows, rows.reward)
-        for x, rows in zip(driver.agents, memories, strict=True)
-    ]
+    memories = [agent.learner.memory.stored() for agent in driver.agents]
+    batches = [x.learner.batch(rows) for x, rows in zip(driver.agents, memories, strict=True)]
     units = np.hstack(
-        [x.critic.values(batch)[0] for x, batch in zip(driver.agents, batches, strict=True)]
+        [
+            x.learner.value(batch, batch.action).detach()
+            for x, batch in zip(driver.agents, batches, strict=True)
+        ]
     )
     clear = np.ones(len(units), bool)
     for layer in (weights[name] for name in weights if name.startswith("layer")):
@@ -105,11 +105,12 @@ def one_exchange(env, settings):
     coordinator.weights[0] = weights = critic.constrain(weights)
     logs = []
     for agent in driver.agents:
-        agent.critic.trainable.weights.mul_(2)  # Values large enough for the curvature to count.
-        agent._calibrate = lambda rows: None  # So that q is known before the round.
-        networks = (agent.critic.trainable, agent.behaviour.trainable)
+        agent.learner.q.weights.mul_(2)  # Values large enough for the curvature to count.
+        networks = (agent.learner.q, agent.learner.policy)
         modules = [copy.deepcopy((x.module, x.target)) for x in networks]
-        logs.append((modules, spy(agent, "train", []), *(spy(x, "descend", []) for x in networks)))
+        logs.append(
+            (modules, spy(agent.learner, "learn", []), *(spy(x, "apply", []) for x in networks))
+        )
     if "layer0" in weights:
         keep_rows_off_the_kinks(driver, weights, critic.shape.q_bound)
     released = spy(critic, "descend", [])
@@ -123,6 +124,7 @@ def one_exchange(env, settings):
 def test_gradients_equal_autograds(name, scheme):
     env = "toy_envs:Leavers" if name == "leavers" else "drone"
     settings = CRITICS["relu" if name == "leavers" else name] | {"scheme": scheme}
+    settings |= {"reward_range": (0, 3)} if name == "leavers" else {}
     driver, critic, plain_weights, logs, released = one_exchange(env, settings)
     weights = {key: torch.tensor(x, requires_grad=True) for key, x in plain_weights.items()}
     bound, agents = critic.shape.q_bound, len(driver.agents)
@@ -131,12 +133,15 @@ def test_gradients_equal_autograds(name, scheme):
         return (bound * torch.tanh(VALUE_GAIN * module(features, action) / bound) * counts).double()
 
     q, q_next, q_policy, rewards = [], [], [], []
-    for ((q_net, q_target), (actor, actor_target)), [(batch,)], _, _ in logs:
+    for agent, (((q_net, q_target), (actor, actor_target)), [(rows, _)], _, _) in zip(
+        driver.agents, logs, strict=True
+    ):
+        batch = agent.learner.batch(rows)
         q.append(local(q_net, batch.features, batch.action, batch.present))
         q_policy.append(local(q_net, batch.features, actor(batch.features).tanh(), batch.present))
         next_action = actor_target(batch.next_features).tanh()
         q_next.append(local(q_target, batch.next_features, next_action, batch.continuing))
-        rewards.append(batch.reward[:, 0])
+        rewards.append(torch.tensor(agent.learner.scale.apply(rows)))
     value = joined_value(critic, weights, torch.cat(q, dim=1))
     ahead = joined_value(critic, weights, torch.cat(q_next, dim=1)).detach()
     error = value - critic.shape.discount * ahead - sum(rewards) / agents
@@ -160,34 +165,44 @@ def test_gradients_equal_autograds(name, scheme):
         assert_close(np.concatenate([got[key].ravel() for key in weights]), flatten(expected))
 
 
+def sampled(driver, calls):
+    pairs = [(x.learner, rows) for x, [(rows, _)] in zip(driver.agents, calls, strict=True)]
+    rewards = [torch.tensor(learner.scale.apply(rows)[:, None]).float() for learner, rows in pairs]
+    return rewards, [learner.batch(rows) for learner, rows in pairs]
+
+
 def test_maddpg_gives_each_actor_the_central_critics_gradient():
-    driver = make_driver(algo="maddpg", local_steps=1, action_penalty=0, critic_lr=1e-12)
+    driver = make_driver(
+        algo="maddpg", local_steps=1, local_epochs=1, action_penalty=0, critic_lr=1e-12
+    )
     central = driver.coordinator.networks[0].module
-    actors = [copy.deepcopy(agent.behaviour.trainable.module) for agent in driver.agents]
-    batches = [spy(agent, "train", []) for agent in driver.agents]
-    steps = [spy(agent.behaviour.trainable, "descend", []) for agent in driver.agents]
+    actors = [copy.deepcopy(agent.learner.policy.module) for agent in driver.agents]
+    batches = [spy(agent.learner, "learn", []) for agent in driver.agents]
+    steps = [spy(agent.learner.policy, "apply", []) for agent in driver.agents]
     driver.exchange(1)
-    batches = [batch for [(batch,)] in batches]
+    _, batches = sampled(driver, batches)
     state = torch.cat([batch.features for batch in batches], dim=1)
     for index, actor in enumerate(actors):
         actions = [batch.action for batch in batches]
         actions[index] = actor(batches[index].features).tanh()
-        loss = -VALUE_GAIN * central(state, torch.cat(actions, dim=1)).mean()
+        loss = -central(state, torch.cat(actions, dim=1)).mean()
         assert_close(
             steps[index][0][0], flatten(torch.autograd.grad(loss, list(actor.parameters())))
         )
 
 
 def test_facmac_gives_each_network_the_joined_gradient():
-    driver = make_driver(algo="facmac", local_steps=1, action_penalty=0)
+    driver = make_driver(
+        algo="facmac", local_steps=1, local_epochs=1, error_gain=1, action_penalty=0
+    )
     agents, before = driver.agents, copy.deepcopy(driver.coordinator.networks[0])
-    critics = [copy.deepcopy(agent.critic.trainable.module) for agent in agents]
-    actors = [copy.deepcopy(agent.behaviour.trainable.module) for agent in agents]
-    batches = [spy(agent, "train", []) for agent in agents]
-    critic_steps = spy(agents[1].critic.trainable, "descend", [])
-    actor_steps = spy(agents[1].behaviour.trainable, "descend", [])
+    critics = [copy.deepcopy(agent.learner.q.module) for agent in agents]
+    actors = [copy.deepcopy(agent.learner.policy.module) for agent in agents]
+    batches = [spy(agent.learner, "learn", []) for agent in agents]
+    critic_steps = spy(agents[1].learner.q, "apply", [])
+    actor_steps = spy(agents[1].learner.policy, "apply", [])
     driver.exchange(1)
-    batches = [batch for [(batch,)] in batches]
+    rewards, batches = sampled(driver, batches)
 
     def mixed(features, actions):
         raw = torch.cat([q(*x) for q, *x in zip(critics, features, actions, strict=True)], dim=1)
@@ -199,7 +214,7 @@ def test_facmac_gives_each_network_the_joined_gradient():
         return [actor(x).tanh() for actor, x in zip(actors, features, strict=True)]
 
     now, ahead = [x.features for x in batches], [x.next_features for x in batches]
-    goal = sum(x.reward for x in batches) / 3 + agents[0].config.discount * mixed(
+    goal = sum(rewards) / 3 + agents[0].session.config.rewards.discount * mixed(
         ahead, chosen(ahead)
     )
     loss = (mixed(now, [x.action for x in batches]) - goal.detach()).square().mean() / 2
@@ -214,13 +229,40 @@ def test_facmac_gives_each_network_the_joined_gradient():
 
 @pytest.mark.parametrize("scheme", ["none", "ckks"])
 def test_fedavg_leaves_every_agent_with_the_mean_of_the_ddpg_steps(scheme):
+    source = make_driver(algo="fedavg")
+
     def weights_after_a_round(average_every):
         driver = make_driver(algo="fedavg", scheme=scheme, average_every=average_every)
-        for agent in driver.agents:
-            agent.sampling_secret = b"the same rows in both runs"
+        for agent, twin in zip(driver.agents, source.agents, strict=True):
+            agent.learner.load_state_dict(twin.learner.state_dict())
+            agent.link.sampling_secret = b"the same rows in both runs"
         driver.exchange(1)
-        return torch.stack([agent.behaviour.trainable.weights for agent in driver.agents])
+        return torch.stack([agent.learner.policy.weights for agent in driver.agents])
 
     alone, averaged = weights_after_a_round(2), weights_after_a_round(1)
     assert (alone[0] - alone[1]).abs().max() > 1e-3
     torch.testing.assert_close(averaged, alone.mean(dim=0).expand_as(alone), atol=5e-5, rtol=0)
+
+
+def test_epochs_repeat_the_steps_and_the_gain_scales_the_error():
+    def critic_gradients(**settings):
+        driver = make_driver(scheme="none", dp="none", local_steps=2, **settings)
+        steps = []
+        driver.agents[0].learner.q.apply = lambda x, rate: steps.append(x)
+        driver.exchange(1)
+        return torch.stack(steps)
+
+    torch.testing.assert_close(
+        critic_gradients(local_epochs=3, error_gain=2),
+        2 * critic_gradients(local_epochs=1, error_gain=1).repeat(3, 1),
+    )
+
+
+def test_the_init_scale_shrinks_the_first_weights_of_a_critic_and_its_target():
+    usual, small = (
+        make_driver(scheme="none", warm=False, critic_init_scale=x).agents[0].learner.q
+        for x in (1, 0.25)
+    )
+    expected = usual.weights.clone()
+    expected[: 14 * 8] /= 4
+    torch.testing.assert_close((small.weights, small.target_weights), (expected, expected))

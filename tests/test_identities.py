@@ -3,8 +3,8 @@
 import json
 import stat
 from datetime import timedelta
+from types import SimpleNamespace
 
-import msgspec
 import pytest
 from conftest import TINY
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -99,11 +99,11 @@ def test_a_sealed_key_opens_for_its_reader_alone_and_only_in_the_same_session(ke
 
 def agree(offered, terms):
     plan = make_plan("drone", TINY | {"env_args": {"drones": 4}, "network": "mlp"})
-    settings = msgspec.to_builtins(plan.session.config) | offered
+    settings = plan.session.config.flat() | offered
     start = Start("run", 1, None, [], 9, plan.task.spec, settings)
     session = make_plan(plan.task, local_settings(start, terms)).session
     enforce(session, 0, terms)
-    return session.config
+    return SimpleNamespace(**{"aggregator": "mean"} | session.config.flat())
 
 
 PAIRS = [["drone_0", "drone_1"], ["drone_2", "drone_3"]]
@@ -122,7 +122,7 @@ PAIRS = [["drone_0", "drone_1"], ["drone_2", "drone_3"]]
         ({"release_loss": True}, {}, "release_loss"),
         ({}, {"dp": "sgd"}, "agreed to 'sgd'"),
         ({"algo": "fedavg", "dp": "none"}, {}, "algo"),
-        ({"algo": "maddpg", "dp": "none", "scheme": "none"}, {}, "baseline"),
+        ({"algo": "maddpg", "dp": "none", "scheme": "none"}, {}, "algo = 'maddpg'"),
         ({"teams": PAIRS}, {}, "team of two"),
         ({}, {"rows": 128}, "rows = 64"),
     ],

@@ -161,7 +161,7 @@ def test_training_learns_and_resumes_exactly(train, tmp_path):
     first = train("iov", updates=3, **trace, **OPEN)
     resumed = ppmarl.train("iov", out=first.path, resume=True, updates=6)
     assert resumed.summary["score"] == train("iov", updates=6, **trace, **OPEN).summary["score"]
-    checksum = str(make_plan("iov", trace).task.trace_checksum).encode()
+    checksum = str(make_plan("iov", trace).task.checksum).encode()
     holders = [x for x in first.path.rglob("*") if x.is_file() and checksum in x.read_bytes()]
     assert [x.parent.name for x in holders] == ["world"]
     write_day(tmp_path / "day.csv", vehicles=31)
@@ -177,7 +177,7 @@ def test_another_day_meets_the_network_that_was_trained(cli, tmp_path, monkeypat
     assert code == 0 and "ms over 1 trace day" in out and "Cloud only" in out
     assert (tmp_path / "run/world/delay.png").exists()
     run = tmp_path / "run"
-    stored = json.loads((run / "run.json").read_text())["config"]["env_args"]
+    stored = json.loads((run / "world/task.json").read_text())
     assert stored["fleet"] == 30 and stored["centre"] == pytest.approx([30, -97], abs=0.02)
     monkeypatch.chdir(ROOT)
     same = json.loads(cli("evaluate", run, "--json")[1])
@@ -228,7 +228,7 @@ def test_bad_arguments_are_named(rules, words):
 
 @pytest.mark.parametrize("dp", ["sgd", "reward"])
 def test_a_replayed_trace_gets_no_end_to_end_claim(train, tmp_path, dp):
-    assert make_plan("iov", {"dp": dp}).session.config.end_to_end
+    assert make_plan("iov", {"dp": dp}).session.config.privacy.end_to_end
     with pytest.raises(ConfigError, match="guarantee nothing"):
         train("iov", dp=dp, env_args={"trace": write_day(tmp_path / "day.csv")})
 

@@ -1,20 +1,22 @@
 """Adam and SOAP, against exact maths."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
 
-from ppmarl.config import Optimising
+from ppmarl.nn.optimisers import Adam, OptimiserSettings, Soap
 from ppmarl.nn.trainable import Trainable
 
-SOAP = Optimising("soap")
+SOAP = OptimiserSettings(optimiser="soap")
 
 
 def test_the_adam_step_follows_kingma_and_ba():
     network = Trainable(nn.Linear(4, 3), "cpu")
     expected, first, second = network.weights.clone(), 0, 0
     for step, gradient in enumerate(torch.randn(5, 15), 1):
-        network.descend(gradient, 0.1)
+        network.apply(gradient, 0.1)
         first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
         expected -= 0.1 * first / (1 - 0.9**step) / ((second / (1 - 0.999**step)).sqrt() + 1e-8)
     torch.testing.assert_close(network.weights, expected)
@@ -32,7 +34,7 @@ def test_soap_steps_equally_along_each_singular_direction_of_a_steady_gradient(b
     network = Trainable(nn.Linear(4 - bias, 4, bias), "cpu", SOAP)
     for _ in range(60):
         before = network.weights.clone()
-        network.descend(flat(gradient), 0.1)
+        network.apply(flat(gradient), 0.1)
         step = (before - network.weights) / 0.1
         torch.testing.assert_close(step, flat(left @ right), atol=0.01, rtol=0)
 
@@ -43,7 +45,9 @@ def test_soap_solves_a_regression_on_correlated_inputs_that_adam_crawls_through(
     goals = inputs @ torch.randn(8, 2) + 1
 
     def error_after_training(name):
-        network = Trainable(nn.Linear(8, 2), "cpu", Optimising(name, (0.5, 0.9)))
+        network = Trainable(
+            nn.Linear(8, 2), "cpu", OptimiserSettings(optimiser=name, adam_betas=(0.5, 0.9))
+        )
         for step in range(300):
             network.step((network.forward(inputs) - goals).square(), 0.1 * (1 - step / 300))
         return (network.module(inputs) - goals).square().mean()
@@ -56,10 +60,12 @@ def test_soap_gives_plain_adam_to_wide_layers_and_filters():
         torch.manual_seed(0)
         network = Trainable(nn.Sequential(nn.Conv2d(1, 2, 3), nn.Linear(200, 2)), "cpu", optimising)
         for gradient in torch.randn(30, len(network.weights)):
-            network.descend(gradient, 0.1)
+            network.apply(gradient, 0.1)
         return network.weights
 
-    torch.testing.assert_close(weights_after_training(SOAP), weights_after_training(Optimising()))
+    torch.testing.assert_close(
+        weights_after_training(SOAP), weights_after_training(OptimiserSettings())
+    )
 
 
 def test_soap_keeps_its_bases_orthogonal_with_dead_units_and_gradients_of_any_size():
@@ -67,7 +73,32 @@ def test_soap_keeps_its_bases_orthogonal_with_dead_units_and_gradients_of_any_si
         network = Trainable(nn.Linear(41, 41, bias=False), "cpu", SOAP)
         sizes = 10 ** (-8 * torch.rand(41, 1)) * (torch.rand(41, 1) < torch.rand(1))
         gradient = sizes * torch.randn(41, 41) * 10 ** (-16 * torch.rand(1))
-        network.descend(gradient.ravel(), 0.1)
+        network.apply(gradient.ravel(), 0.1)
         for side in (1, 2):
             basis = torch.from_numpy(network.state_dict()[f"soap.0.{side}"])
             torch.testing.assert_close(basis.T @ basis, torch.eye(41), atol=1e-4, rtol=0)
+
+
+def train_with(optimiser, module, steps):
+    for _ in range(steps):
+        module.zero_grad()
+        module(torch.linspace(-1, 2, 12).reshape(3, 4)).square().sum().backward()
+        optimiser.step()
+    return nn.utils.parameters_to_vector(module.parameters())
+
+
+def test_adam_is_a_torch_optimiser_that_equals_torchs_own():
+    ours = nn.Linear(4, 3)
+    theirs = copy.deepcopy(ours)
+    expected = train_with(torch.optim.Adam(theirs.parameters(), 0.1, (0.5, 0.9)), theirs, 9)
+    torch.testing.assert_close(
+        train_with(Adam(ours.parameters(), 0.1, (0.5, 0.9)), ours, 9), expected
+    )
+
+
+def test_soap_continues_from_its_state_dict():
+    module = nn.Linear(4, 3)
+    train_with(first := Soap(module.parameters(), 0.1), module, 5)
+    second = Soap((twin := copy.deepcopy(module)).parameters())
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    assert train_with(second, twin, 40).equal(train_with(first, module, 40))

@@ -25,8 +25,8 @@ def test_order_changes_nothing_and_a_turned_world_turns_the_action(drones, targe
     rules = {"drones": drones, "targets": targets}
     driver = make_driver(network="pairwise", env_args=rules, **OPEN)
     driver.exchange(1)
-    actor, rng = driver.agents[0].behaviour.actor, np.random.default_rng(0)
-    seen = driver.world.batch.observe()[0][0]
+    actor, rng = driver.agents[0].learner.actor, np.random.default_rng(0)
+    seen = driver.world.simulator.observe()[0][0]
     order = [0, *1 + rng.permutation(targets), *1 + targets + rng.permutation(drones - 1)]
     turn = np.complex64(np.exp(0.7j))
     changed = np.ascontiguousarray(seen.view(np.complex64)[:, order] * turn).view(np.float32)
@@ -51,7 +51,7 @@ def test_order_changes_nothing_and_a_turned_world_turns_the_action(drones, targe
 )
 def test_a_crowd_gets_it_by_default_where_it_can_run(settings, network):
     plan = make_plan("drone", {"env_args": {"drones": 12}} | settings)
-    assert plan.session.config.network == network
+    assert plan.session.config.flat()["network"] == network
 
 
 def test_it_runs_under_onnxruntime(train):
@@ -79,5 +79,5 @@ def test_a_stored_policy_scores_the_same(train):
     ],
 )
 def test_what_it_cannot_do_is_refused(settings):
-    with pytest.raises(ConfigError, match="network pairwise"):
+    with pytest.raises(ConfigError, match=r"network( =)? .?pairwise"):
         make_driver(network="pairwise", **settings)

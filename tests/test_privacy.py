@@ -18,14 +18,15 @@ from test_runs import write_logs
 from torch import nn
 
 import ppmarl
-from ppmarl.algorithms import agent as agent_module
 from ppmarl.audit.canaries import audit_privacy, lower_bound
-from ppmarl.buffers.replay import EpisodeMemory, EpisodeSampling, blank_rows
+from ppmarl.buffers.episodes import EpisodeMemory, EpisodeSampling
+from ppmarl.buffers.rollout import Rollout, blank_transitions
 from ppmarl.errors import BudgetError, ConfigError
 from ppmarl.nn import dp_sgd
 from ppmarl.nn.dp_sgd import Clipping, PrivateTrainable
-from ppmarl.nn.networks import Architecture, mlp
-from ppmarl.nn.trainable import flatten
+from ppmarl.nn.networks import Network, mlp
+from ppmarl.nn.optimisers import flatten
+from ppmarl.privacy import rewards as rewards_module
 from ppmarl.privacy.accounting import Mechanism, calibrate, spent
 from ppmarl.privacy.ledger import Allowance, Ledger
 from ppmarl.privacy.noise import Sensitivity, add_noise
@@ -96,10 +97,10 @@ def test_the_coordinator_receives_the_true_statistics_plus_that_noise(noise, sca
         mechanism=noise,
         updates=120,
     )
-    clean = spy(driver.agents[0], "_blur", [])
+    clean = spy(driver.agents[0].learner.critic.exchange, "_blur", [])
     for round_id in range(1, 121):
         driver.exchange(round_id)
-    added = releases(driver) - [values for values, _ in clean]
+    added = releases(driver) - [values for values, *_ in clean]
     scale *= driver.agents[0].ledger.allowances["release"].mechanism.multiplier / 64
     assert stats.kstest(added.ravel(), DISTRIBUTIONS[noise], (0, scale)).pvalue > 1e-6
 
@@ -108,7 +109,9 @@ def test_one_seed_gives_fresh_noise_and_even_without_dp_a_decryption_is_blurred_
     agents = [
         make_driver(warm=False, release_loss=True, dp="none", seed=1).agents[0] for _ in range(2)
     ]
-    first, second = (agent._blur(np.full(500, 0.3), None) for agent in agents)
+    first, second = (
+        agent.learner.critic.exchange._blur(np.full(500, 0.3), None, 64) for agent in agents
+    )
     assert np.std(first - second) > 4e-6
     assert not (first * 2**18 % 1).any()
 
@@ -170,14 +173,15 @@ def test_rewards_are_noised_once_when_stored_by_one_member_a_row():
         rows=3200,
         memory_rows=3200,
         copies=32,
+        shared_reward=True,
         teams=[["a", "b"]],
     )
-    stored = [agent.memory.stored().reward.copy() for agent in driver.agents]
+    stored = [agent.learner.memory.stored().reward.copy() for agent in driver.agents]
     assert ((stored[0] == 2) != (stored[1] == 2)).all()
     assert stats.kstest(np.mean(stored, axis=0), "laplace", (1, 4 / 2)).pvalue > 1e-6
     driver.exchange(1)
-    assert np.array_equal(driver.agents[0].memory.stored().reward, stored[0])
-    assert (driver.agents[0].reward_scale.centre, driver.agents[0].reward_scale.spread) == (2, 2)
+    assert np.array_equal(driver.agents[0].learner.memory.stored().reward, stored[0])
+    assert (driver.agents[0].learner.scale.centre, driver.agents[0].learner.scale.spread) == (2, 2)
 
 
 def networks():
@@ -185,7 +189,7 @@ def networks():
     return {
         "mlp": (mlp(5, (7, 6), 2), [5]),
         "layer norm": (toy_envs.OwnCritic(3, 2, 1), [3, 2]),
-        "images": (Architecture((8,)).critic(spec), [108, 3]),
+        "images": (Network(spec.observation, 3, (8,), 1), [108, 3]),
     }
 
 
@@ -219,17 +223,20 @@ def test_the_clipped_sum_equals_autograd_episode_by_episode(name):
 @pytest.mark.parametrize("critic", ["sum", "quadratic"])
 @pytest.mark.parametrize("extreme", [1e30, -1e6, np.inf, np.nan])
 def test_one_episode_moves_no_gradient_by_more_than_its_sensitivity(critic, extreme):
+    source = make_driver(critic=critic, **SGD)
+
     def gradients(change):
         driver = make_driver(critic=critic, clip_norm=1e-3, critic_lr=1e-12, release_every=1, **SGD)
-        sums, blurred = [], spy(driver.agents[0], "_blur", [])
-        for agent in driver.agents:
-            change(agent.memory._episodes)
-            for network in (agent.critic_network, agent.behaviour.trainable):
+        sums, blurred = [], spy(driver.agents[0].learner.critic.exchange, "_blur", [])
+        for agent, twin in zip(driver.agents, source.agents, strict=True):
+            agent.learner.memory.load_state_dict(copy.deepcopy(twin.learner.memory.state_dict()))
+            change(agent.learner.memory._episodes)
+            for network in (agent.learner.q, agent.learner.policy):
                 network.gradient = lambda x, own=network: (
                     sums.append(own.clipped_sum(x)) or sums[-1]
                 )
         driver.exchange(1)
-        return sums, [values for values, _ in blurred]
+        return sums, [values for values, *_ in blurred]
 
     def fill(value, columns):
         return lambda rows: [column[3].fill(value) for column in rows[:columns]]
@@ -255,9 +262,7 @@ def test_a_nan_episode_counts_as_zero():
 
 def test_all_networks_of_a_team_are_one_mechanism_with_the_noise_that_is_accounted():
     driver = make_driver(hidden=(40, 40), **SGD)
-    parts = [
-        x for agent in driver.agents for x in (agent.critic_network, agent.behaviour.trainable)
-    ]
+    parts = [x for agent in driver.agents for x in (agent.learner.q, agent.learner.policy)]
     joint = sum(part.clipping.multiplier**-2 for part in parts) ** -0.5
     assert joint == pytest.approx(driver.agents[0].ledger.allowances["sgd"].mechanism.multiplier)
     noise = parts[1].gradient(0 * parts[1].forward(torch.zeros(10, 12))[:, :1])
@@ -266,12 +271,12 @@ def test_all_networks_of_a_team_are_one_mechanism_with_the_noise_that_is_account
 
 
 def test_episodes_are_drawn_independently_padded_and_retired_by_the_ledgers_clock():
-    spec, clock = make_driver(warm=False).agents[0].spec, [0]
-    memory = EpisodeMemory(spec, EpisodeSampling(200, 1, 0.1, 60, life=500), lambda: clock[0])
-    memory.add(blank_rows(spec, 200)._replace(reward=np.arange(1.0, 201)), np.ones(200, bool))
-    samples = []
-    for clock[0] in range(1, 502):
-        samples.append(memory.sample(b"secret", clock[0]).reward)
+    spec = make_driver(warm=False).agents[0].spec
+    ledger = Ledger({"sgd": Allowance(Mechanism("gaussian", 1), 500, 0, "", "", rolling=True)})
+    memory = EpisodeMemory(spec, EpisodeSampling(200, 1, 0.1, 60, life=500), ledger)
+    rows = blank_transitions(spec, 1, 200)._replace(reward=np.arange(1.0, 201)[None])
+    memory.add(Rollout(rows, *np.ones((2, 1, 200), bool)))
+    samples = [memory.sample(b"secret", round_id).reward for round_id in range(1, 502)]
     sizes = np.count_nonzero(samples, axis=1)
     assert np.shape(samples) == (501, 60)
     assert sizes[-1] == 0
@@ -310,7 +315,9 @@ def test_a_resumed_private_run_never_replays_an_episode(train):
     places = []
     for path in (run.path, twin):
         train(out=path, resume=True, updates=3)
-        places.append(load_file(path / "world/checkpoint-3.safetensors")["batch/places"][3:])
+        places.append(
+            load_file(path / "agent_0/checkpoint-3.safetensors")["learner/memory/observation"][-16:]
+        )
     assert not np.allclose(*places)
 
 
@@ -329,6 +336,7 @@ def twice(inputs, outputs):
         ({"scheme": "none"}, "would guarantee nothing"),
         ({"mechanism": "laplace"}, "Gaussian noise only"),
         ({"local_steps": 4}, "local_steps must be 1"),
+        ({"local_epochs": 2}, "local_epochs must be 1"),
         ({"algo": "maddpg"}, "cannot use dp = 'sgd'"),
         ({"noise_multiplier": 0.5, "epsilon": 1}, "a single use costs more"),
         ({"env": "toy_envs:Toy"}, "needs reward_range"),
@@ -390,5 +398,5 @@ def test_canaries_come_near_laplace_reward_noise_and_catch_too_little(monkeypatc
     def faint(values, mechanism, sensitivity):
         return add_noise(values, Mechanism("laplace", mechanism.multiplier / 5), sensitivity)
 
-    monkeypatch.setattr(agent_module, "add_noise", faint)
+    monkeypatch.setattr(rewards_module, "add_noise", faint)
     assert cli(*command.split())[0] == 1

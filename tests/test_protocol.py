@@ -13,6 +13,7 @@ from scipy import stats
 from tenseal import sealapi as seal
 
 from ppmarl.errors import PeerError
+from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol import messages
 from ppmarl.protocol.wire import Frame, read_frame, write_frame
 from ppmarl.schemes import KeyHolder
@@ -33,7 +34,7 @@ def test_by_default_the_coordinator_gets_only_ciphertexts_and_counts_and_holds_n
     for round_id in range(1, 11):
         driver.exchange(round_id)
     received = [frame.message for frame in frames(driver, recipient="coordinator")]
-    assert {type(x).__name__ for x in received} == {"EvaluationKey", "Addend", "Upload", "Checked"}
+    assert {type(x).__name__ for x in received} == {"EvaluationKey", "Addend", "Checked"}
     context = driver.coordinator.teams[0].evaluator._evaluator._context
     for message in (x for x in received if isinstance(x, messages.Addend | messages.Upload)):
         for upload in getattr(message, "ciphertexts", None) or [message.ciphertext]:
@@ -99,7 +100,7 @@ def test_signs_are_blinded_padded_with_decoys_and_dealt_at_random():
         4,
     ]  # Twice 4 units, and 2 decoys.
     blinded = np.vstack(
-        [driver.agents[0].key.decrypt(x, (1, 2000), 2**20) for x in queries[0].ciphertexts]
+        [driver.agents[0].link.key.decrypt(x, (1, 2000), 2**20) for x in queries[0].ciphertexts]
     )
     assert abs(np.sign(blinded).mean()) < 0.06
     for unit in np.log2(np.abs(blinded)):
@@ -109,10 +110,10 @@ def test_signs_are_blinded_padded_with_decoys_and_dealt_at_random():
 @pytest.fixture
 def waiting():
     """A coordinator that waits for agent_0's upload, and that upload."""
-    driver = make_driver()
+    driver = make_driver(critic="linear")
     coordinator = driver.coordinator
-    first, *_ = coordinator.start(coordinator.lead_round(1))
-    driver.agents[0].start(driver.agents[0].lead_round(1))
+    first, *_ = coordinator.start(coordinator.run_round(1))
+    driver.agents[0].start(driver.agents[0].run_round(1))
     [upload] = driver.agents[0].receive("coordinator", first.data)
     return driver, upload.data
 
@@ -144,7 +145,7 @@ def test_a_bad_frame_is_refused_and_the_good_one_still_counts_once(waiting, faul
 
 
 def tampered_exchange(change, kind="Upload", **settings):
-    driver = make_driver(**settings)
+    driver = make_driver(critic="linear", **settings)
     victim = driver.coordinator if kind == "Upload" else driver.agents[1]
     receive = victim.receive
 
@@ -155,30 +156,31 @@ def tampered_exchange(change, kind="Upload", **settings):
         return receive(sender, data)
 
     victim.receive = meddle
-    before = [agent.critic.trainable.weights.clone() for agent in driver.agents]
+    before = [agent.learner.q.weights.clone() for agent in driver.agents]
     with pytest.raises(PeerError) as refusal:
         driver.exchange(1)
-    assert driver.agents[1].critic.trainable.weights.equal(before[1])
+    assert driver.agents[1].learner.q.weights.equal(before[1])
     return str(refusal.value)
 
 
 def holding(*ciphertexts):
-    return lambda frame: replace(frame, message=messages.Upload(list(ciphertexts), False))
+    return lambda frame: replace(frame, message=messages.Upload(list(ciphertexts)))
 
 
 def test_well_framed_nonsense_names_its_sender():
-    assert "agent_1: unreadable ciphertext" in tampered_exchange(holding(b""))
-    assert "unreadable" in tampered_exchange(holding(msgpack.encode(Packet(64, [[b""]]))))
+    assert "agent_1: unreadable ciphertext" in tampered_exchange(holding(*[b""] * 3))
+    assert "unreadable" in tampered_exchange(holding(*[msgpack.encode(Packet(64, [[b""]]))] * 3))
     assert "holds 0 vectors" in tampered_exchange(holding())
     assert "for round 7" in tampered_exchange(lambda frame: replace(frame, round_id=7))
     assert "not Upload" in tampered_exchange(lambda frame: replace(frame, message=messages.Round()))
 
 
-def test_an_agent_refuses_a_release_that_it_did_not_offer():
+def test_an_agent_refuses_a_release_that_it_did_not_offer(monkeypatch):
     def demand(frame):
-        return replace(frame, message=replace(frame.message, releasing=True))
+        return replace(frame, message=messages.Offer(True))
 
-    assert "did not offer" in tampered_exchange(demand, "Reply", critic="linear")
+    monkeypatch.setattr(Ledger, "can_afford", lambda *arguments: False)
+    assert "did not offer" in tampered_exchange(demand, "Offer", release_every=1)
 
 
 def test_an_agent_refuses_a_repeated_round():
@@ -191,17 +193,17 @@ def test_an_agent_refuses_a_repeated_round():
 def test_the_documented_frame():
     frame = Frame("coordinator", "agent_0", bytes(range(8)), 3, 2, messages.Round())
     body = b"\x96\xabcoordinator\xa7agent_0\xc4\x08" + bytes(range(8)) + b"\x03\x02\x91\xa5Round"
-    assert write_frame(frame) == b"PPMA\x02\x00" + zlib.crc32(body).to_bytes(4, "little") + body
+    assert write_frame(frame) == b"PPMA\x03\x00" + zlib.crc32(body).to_bytes(4, "little") + body
 
 
 @given(st.data())
 def test_any_altered_body_parses_or_gives_a_peer_error(data):
-    message = messages.Observe(np.ones((2, 3), np.float32), np.ones(2, bool))
+    message = messages.Observe(np.ones((2, 3), np.float32), *np.ones((2, 2), bool))
     body = bytearray(write_frame(Frame("a", "b", b"", 1, 0, message))[10:])
     for place in data.draw(st.lists(st.integers(0, len(body) - 1), max_size=3)):
         body[place] = data.draw(st.integers(0, 255))
     try:
-        frame = read_frame("a", b"PPMA\x02\x00" + zlib.crc32(body).to_bytes(4, "little") + body)
+        frame = read_frame("a", b"PPMA\x03\x00" + zlib.crc32(body).to_bytes(4, "little") + body)
     except PeerError as error:
         assert "malformed" in str(error)
     else:

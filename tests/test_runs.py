@@ -127,8 +127,8 @@ def test_damaged_and_later_folders_are_named(train):
     (path / "agent_2/ledger.json").unlink()
     with pytest.raises(RunFolderError, match="what agent_2 has spent is unknown"):
         train(out=path, resume=True)
-    (path / "run.json").write_text('{"format": 2}')
-    with pytest.raises(RunFolderError, match="has format 2"):
+    (path / "run.json").write_text('{"format": 9}')
+    with pytest.raises(RunFolderError, match="has format 9"):
         ppmarl.load_policy(path)
 
 
@@ -160,10 +160,10 @@ def test_evaluate_repeats_the_summary_and_needs_an_outside_task_named_again(trai
 
 
 def test_the_fast_evaluation_agrees_with_playing_the_pettingzoo_face(train):
-    from ppmarl.runs.evaluation import _EVALUATION_STREAM
+    from ppmarl.simulation.scoring import EVALUATION_STREAM
 
     run, env = train(env_args={"targets": 256}), ppmarl.envs.drone.parallel_env(targets=256)
-    policy, (seen, _), score = ppmarl.load_policy(run.path), env.reset(seed=_EVALUATION_STREAM), 0
+    policy, (seen, _), score = ppmarl.load_policy(run.path), env.reset(seed=EVALUATION_STREAM), 0
     while env.agents:
         seen, _, _, _, infos = env.step(policy(seen))
         score += infos["drone_0"]["covered"]
@@ -183,7 +183,7 @@ def test_exported_actors_act_the_same_under_onnxruntime(train, env):
     run = train(env)
     files = ppmarl.export(run.path)
     for agent in make_driver(env).agents:
-        seen, name = agent.memory.stored().observation, agent.spec.name
+        seen, name = agent.learner.memory.stored().observation, agent.spec.name
         session = onnxruntime.InferenceSession(files[name])
         for rows in (seen, seen[:1]):
             [actions] = session.run(["action"], {"observation": rows.astype(np.float32)})

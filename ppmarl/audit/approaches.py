@@ -26,6 +26,8 @@ class Approach(NamedTuple):
     settings: dict[str, Any]
     printed: Printed | None
     encrypted: bool = False
+    discrete: bool = False
+    """It needs discrete actions."""
 
 
 BASELINE, PLAIN_MADDPG, ENCRYPTED_MADDPG = "DDPG", "MADDPG", "MADDPG-HE1"
@@ -40,7 +42,7 @@ APPROACHES = {
     ),
     "FedQ": Approach(
         "networked", "o, a", "r, q", {"algo": "fedq"},
-        Printed(0.185, 0.041, 7.0, 0.32, 8.3, 13.3, "1.63", 2.2),
+        Printed(0.185, 0.041, 7.0, 0.32, 8.3, 13.3, "1.63", 2.2), discrete=True,
     ),
     "FACMAC": Approach(
         "central", "a", "o, r, q", {"algo": "facmac"},

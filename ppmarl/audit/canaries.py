@@ -14,11 +14,12 @@ import torch
 from scipy.stats import beta
 
 from ppmarl import randomness
+from ppmarl.algorithms.replaying import ReplayLearner
 from ppmarl.arrays import Array
-from ppmarl.buffers.replay import RowMemory, blank_rows
+from ppmarl.buffers.rollout import Rollout, Transitions, blank_transitions
 from ppmarl.errors import ConfigError
 from ppmarl.nn.dp_sgd import PrivateTrainable
-from ppmarl.protocol.driver import LocalDriver
+from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 from ppmarl.schemes.plain import Plain
 
@@ -60,9 +61,11 @@ def audit_privacy(
         raise ConfigError(
             f"need {_FEWEST_TRIALS} to {_MOST_TRIALS:,} trials, and a confidence from 0.5 up to 1"
         )
-    plan = make_plan("drone", {"dp": dp, "memory_rows": trials, **_SETTINGS[dp], **settings})
+    plan = make_plan(
+        "drone", {"algo": "ppmarl", "dp": dp, "memory_rows": trials, **_SETTINGS[dp], **settings}
+    )
     # The observer reads what the agents make, not the wire, so encryption would only cost time.
-    driver = replace(plan, session=replace(plan.session, scheme=Plain())).trial_driver()
+    driver = Parties.on_trial(replace(plan, session=replace(plan.session, scheme=Plain())))
     ledger = driver.agents[0].ledger
     driver.set_up()
     planted = randomness.uniform(trials) < 0.5
@@ -91,30 +94,35 @@ def lower_bound(scores: Array, planted: Array, delta: float, confidence: float) 
     return bound_at(threshold, slice(split, None))
 
 
-def _rewards(driver: LocalDriver, planted: Array) -> Array:
+def _rewards(driver: Parties, planted: Array) -> Array:
     """The canary is a team reward far above the declared range; the observer reads all copies."""
     scores = np.zeros(len(planted))
     for agent in driver.agents:
-        rows = blank_rows(agent.spec, len(planted))
-        agent.remember(rows._replace(reward=np.where(planted, 1e3, -1e3)), planted)
-        scores += cast(RowMemory, agent.memory).stored().reward
+        rows = blank_transitions(agent.spec, 1, len(planted))
+        rows.reward[:] = np.where(planted, 1e3, -1e3)
+        agent.remember(_single_steps(rows))
+        scores += cast(ReplayLearner, agent.learner).memory.stored().reward
     return scores
+
+
+def _single_steps(rows: Transitions) -> Rollout:
+    return Rollout(rows, *np.ones((2, *rows.reward.shape), bool))
 
 
 class _GradientObserver:
     """Sees every network's noised gradient in every round, which is more than a policy shows."""
 
-    def __init__(self, driver: LocalDriver) -> None:
+    def __init__(self, driver: Parties) -> None:
         self._driver, self._round = driver, 0
         self._gradients: list[torch.Tensor] = []
         self._networks = [
             cast(PrivateTrainable, network)
             for agent in driver.agents
-            for network in (agent.critic_network, agent.behaviour.trainable)
+            for network in agent.learner.networks()
         ]
         for network in self._networks:
             # The weights stay put, so that trials are independent and alike.
-            vars(network)["descend"] = lambda gradient, rate: self._gradients.append(gradient)
+            vars(network)["apply"] = lambda gradient, rate: self._gradients.append(gradient)
 
     def scores(self, planted: Array) -> Array:
         for network in self._networks:
@@ -126,10 +134,10 @@ class _GradientObserver:
 
     def _trial(self, canary: bool) -> Array:
         for agent in self._driver.agents:
-            rows = blank_rows(agent.spec, 1)
+            rows = blank_transitions(agent.spec, 1, 1)
             for column in rows:
                 column[:] = canary
-            agent.remember(rows, np.ones(1, bool))
+            agent.remember(_single_steps(rows))
         rounds = []
         for _ in range(self._driver.agents[0].ledger.allowances["sgd"].limit):
             self._round += 1

@@ -126,6 +126,8 @@ def _joules(multiply_adds: float, sent_bytes: float) -> float:
 
 
 def _direction(kind: str) -> str:
+    if kind == "Offer":
+        return "both ways"
     if kind in _BETWEEN_AGENTS:
         return "between agents"
     return "to agents" if kind in _FROM_COORDINATOR else "to the coordinator"

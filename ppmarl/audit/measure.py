@@ -5,11 +5,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import torch
 
-from ppmarl.algorithms.budget import plan_allowances
 from ppmarl.arrays import Array, State
 from ppmarl.audit.approaches import APPROACHES, ENCRYPTED_MADDPG, IdentityCritic
 from ppmarl.audit.attacks import difference_losses, strongest_attack
@@ -17,13 +15,14 @@ from ppmarl.audit.counting import multiply_adds
 from ppmarl.audit.records import Request, write_record
 from ppmarl.audit.views import Table, Wiretap
 from ppmarl.errors import PpmarlError
+from ppmarl.nn.architecture import NetworkSettings
 from ppmarl.privacy.accounting import Mechanism
+from ppmarl.runs.algorithms import settings_for
 from ppmarl.runs.folder import RunFolder
+from ppmarl.runs.migrations import checkpoint_from_1
 from ppmarl.runs.planning import Plan, make_plan
-from ppmarl.runs.policy import Policy
-from ppmarl.runs.presets import shared_with_baselines
+from ppmarl.runs.policy import make_policy
 from ppmarl.runs.sweep import finish_run
-from ppmarl.runs.tasks import DRONE
 from ppmarl.runs.training import own_torch_state
 
 _KNOWN_EPISODES, _HELD_OUT_EPISODES = 2**65, 2**66  # Apart from training's and scoring's seeds.
@@ -53,13 +52,15 @@ def measure(request: Request, name: str, seed: int, folder: Path) -> None:
 
 def _settings(request: Request, name: str, seed: int) -> dict[str, Any]:
     approach = APPROACHES[name]
-    settings = {**request.settings, **approach.settings, "seed": seed}
-    settings |= shared_with_baselines(settings, request.env)
+    algorithms = {each.settings.get("algo", "ppmarl") for each in APPROACHES.values()}
+    settings = settings_for(approach.settings.get("algo", "ppmarl"), request.settings, algorithms)
+    # A row that runs on for several steps could not be matched with one step's truth.
+    settings |= {**approach.settings, "seed": seed, "lookahead": 1}
     if approach.encrypted:
         settings["scheme"] = request.scheme
     else:
         settings.pop("scheme_args", None)
-    if settings.get("algo") == "fedq" and request.env == DRONE:
+    if approach.discrete and request.env == "drone":
         settings["env_args"] = {**settings.get("env_args", {}), "discrete": True}
     return settings
 
@@ -71,8 +72,13 @@ def _measure(request: Request, name: str, seed: int, out: Path) -> State:
     summary = finish_run(request.env, out, settings)
     folder = RunFolder(out)
     modules = {key: value for key, value in settings.items() if key.endswith("_module")}
-    plan = make_plan(request.env, modules, resumed=folder.read_manifest())
-    states = {x: folder.read_checkpoint(x, summary["updates"]) for x in _learners(out, plan)}
+    plan = make_plan(request.env, modules, resumed=folder)
+    states = {
+        x: folder.read_checkpoint(
+            x, summary["updates"], functools.partial(checkpoint_from_1, plan.session, x, False)
+        )
+        for x in _learners(out, plan)
+    }
     wiretap = Wiretap(plan, states)
     known = wiretap.record(_KNOWN_EPISODES + seed, _KNOWN_EXCHANGES)
     held_out = wiretap.record(_HELD_OUT_EPISODES + seed, 1)
@@ -91,7 +97,7 @@ def _measure_untrained(env: str, settings: dict[str, Any]) -> State:
     """Training this would take hours, so its cost comes from a few updates, without releases."""
     usual = make_plan(env, settings)
     width = max(agent.feature_width + agent.action.width for agent in usual.task.spec.agents)
-    hidden = usual.session.config.hidden
+    hidden = usual.session.config[NetworkSettings].hidden
     plan = make_plan(
         env, settings | {"q_size": width, "critic_hidden": hidden, "critic_module": IdentityCritic}
     )
@@ -100,7 +106,7 @@ def _measure_untrained(env: str, settings: dict[str, Any]) -> State:
     meter, updates = wiretap.driver.meter, 2
     costs = {
         "updates": updates,
-        "rows_per_update": plan.session.rows,
+        "rows_per_update": plan.rows,
         "update_ms": meter.rounds.seconds / updates * 1e3,
         "exchange_ms": meter.exchange_seconds / updates * 1e3,
         "bytes": {phase: dict(counts) for phase, counts in meter.traffic.items()},
@@ -109,13 +115,15 @@ def _measure_untrained(env: str, settings: dict[str, Any]) -> State:
 
 
 def _counts(plan: Plan, wiretap: Wiretap) -> State:
-    driver, rows = wiretap.driver, plan.session.config.copies
+    driver, rows = wiretap.driver, plan.session.config.run.copies
     wiretap.scheme.calls.clear()
     training = multiply_adds(wiretap.next_exchange)
     calls = dict(wiretap.scheme.calls) if wiretap.scheme.security_bits else {}
     driver.meter.reset()
     driver.collect(1)
-    policy = Policy([agent.behaviour.actor for agent in driver.agents], plan.session.teams)
+    policy = make_policy(
+        [agent.learner.actor for agent in driver.agents], plan.session.teams, False
+    )
     seen = {agent.name: agent.blank_observations(1) for agent in plan.task.spec.agents}
     decide = functools.partial(policy.act, seen)
     acting = multiply_adds(decide)
@@ -151,13 +159,13 @@ def _attacks(known: Table, held_out: Table) -> State:
 
 
 def _differencing(plan: Plan, errors: Array) -> State:
-    config = msgspec.structs.replace(plan.session.config, release_loss=True, dp="release")
-    [allowance] = plan_allowances(config, plan.session.teams, finite_data=False).values()
+    config = plan.session.config.changed(release_loss=True, dp="release")
+    [allowance] = plan.algorithm.allowances(config, plan.task.spec, plan.session.teams).values()
     mechanisms = {
         "no noise": None,
         "the paper's Laplace noise, of scale 0.01": Mechanism(
             "laplace", _PAPER_NOISE_SCALE * len(errors)
         ),
-        f"ppmarl's noise, at epsilon {config.epsilon:g} for the run": allowance.mechanism,
+        f"ppmarl's noise, at epsilon {config.privacy.epsilon:g} for the run": allowance.mechanism,
     }
     return difference_losses(np.minimum(errors**2, 1), mechanisms)

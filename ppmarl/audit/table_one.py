@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ppmarl.audit.approaches import APPROACHES
 from ppmarl.audit.cells import Row, compute
@@ -22,7 +23,8 @@ from ppmarl.runs.pools import Workers, in_parallel
 from ppmarl.storage import write_atomically
 
 _SEEDS, _MOST_SEEDS = 3, 100
-_QUICK = {"updates": 150, "decay_updates": 220, "exploration_updates": 90}
+_QUICK_UPDATES = 150
+_SCHEDULE = {"updates", "decay_updates", "exploration_updates"}
 _CHOSEN_BY_ROW = {"algo", "critic", "scheme", "dp", "seed", "release_every", "release_loss"}
 _SLOWEST_FIRST = ("MADDPG-HE1", "PP-MARL-HE1")
 
@@ -44,14 +46,17 @@ def run_audit(
     seeds = (1 if quick else _SEEDS) if seeds is None else seeds
     if not 1 <= seeds <= _MOST_SEEDS:
         raise ConfigError(f"seeds must be from 1 to {_MOST_SEEDS}, got {seeds}")
-    given = {**(_QUICK if quick else {}), **(settings or {})}
-    if make_plan(env, given | {"scheme": scheme}).task.batch is None:
+    given = dict(settings or {})
+    plan = make_plan(env, given | {"scheme": scheme, "algo": "ppmarl"})
+    if quick and plan.session.config.run.updates > _QUICK_UPDATES and "steps" not in given:
+        given = dict.fromkeys(("updates", "decay_updates"), _QUICK_UPDATES) | given
+    if not plan.task.simulated:
         raise ConfigError("an audit plays fresh episodes, so it needs a simulator and not logs")
     request = msgspec.json.decode(
         msgspec.json.encode(Request(env, scheme, seeds, quick, given)), type=Request
     )
     folder = Path(out)
-    _check_free(folder, request)
+    request = _continued(folder, request, set(settings or ()))
     with exclusively(folder):
         write_atomically(folder / REQUEST_FILE, msgspec.json.format(msgspec.json.encode(request)))
         record_path(folder, SCALING).parent.mkdir(exist_ok=True)
@@ -73,12 +78,20 @@ def run_audit(
     return document
 
 
-def _check_free(folder: Path, request: Request) -> None:
-    if (folder / REQUEST_FILE).exists():
-        if (stored := read_request(folder)) != request:
-            raise RunFolderError(f"{folder} holds another audit, {stored}; choose another --out")
-    elif holds_other_files(folder, REQUEST_FILE):
-        raise RunFolderError(f"{folder} is not empty and holds no audit; choose another --out")
+def _continued(folder: Path, request: Request, given: set[str]) -> Request:
+    """A quick audit that is under way keeps the schedule that it was begun with."""
+    if not (folder / REQUEST_FILE).exists():
+        if holds_other_files(folder, REQUEST_FILE):
+            raise RunFolderError(f"{folder} is not empty and holds no audit; choose another --out")
+        return request
+
+    def as_asked(each: Request) -> Request:
+        chosen = _SCHEDULE - given if each.quick else set()
+        return replace(each, settings={k: x for k, x in each.settings.items() if k not in chosen})
+
+    if as_asked(stored := read_request(folder)) != as_asked(request):
+        raise RunFolderError(f"{folder} holds another audit, {stored}; choose another --out")
+    return stored
 
 
 def verify_audit(out: str | Path) -> list[str]:

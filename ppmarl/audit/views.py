@@ -9,21 +9,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-import msgspec
 import numpy as np
 
-from ppmarl.algorithms.local import to_array
+from ppmarl.algorithms.agent import Agent
+from ppmarl.algorithms.baselines.central import Experience, Gradients
+from ppmarl.algorithms.off_policy import ActorCritic
+from ppmarl.algorithms.replaying import OffPolicySettings, ReplayLearner
 from ppmarl.arrays import Array, State
 from ppmarl.audit.counting import CountingScheme
-from ppmarl.buffers.replay import RowMemory, Rows
+from ppmarl.buffers.replay import ReplayMemory, ReplaySettings
+from ppmarl.buffers.rollout import Transitions
 from ppmarl.envs.drone.core import SIDE, DroneSimulator, fly
+from ppmarl.nn.actor import to_array
 from ppmarl.protocol import messages
 from ppmarl.protocol.party import COORDINATOR
 from ppmarl.protocol.wire import Envelope, read_frame
 from ppmarl.protocol.world import World
+from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import Plan
-from ppmarl.simulation.simulator import Simulator
-from ppmarl.team.exchange import PrivateAgent
 
 Table = dict[str, Array]
 """Columns by name, all with the same rows."""
@@ -37,11 +40,13 @@ class Wiretap:
 
     def __init__(self, plan: Plan, states: dict[str, State]) -> None:
         self.scheme = CountingScheme(plan.session.scheme)
-        config = msgspec.structs.replace(plan.session.config, **_FROZEN)
+        config = plan.session.config.changed(**_FROZEN)
         self._plan = replace(plan, session=replace(plan.session, config=config, scheme=self.scheme))
-        self.driver = self._plan.trial_driver()
+        self.driver = Parties.on_trial(self._plan)
         for name, state in states.items():
-            self.driver.parties[name].load_state_dict(state)
+            self.driver.parties[name].load_state_dict(state | {"spent": {}})
+        for agent in self.driver.agents:
+            vars(agent.learner)["standardise"] = lambda rows: None
         self._round = _QUIET_EVERY * (self.driver.agents[0].round_id // _QUIET_EVERY + 1) + 1
         self._team = [self.driver.agents[index] for index in max(plan.session.teams, key=len)]
         self._curious = self._team[-1]
@@ -55,14 +60,19 @@ class Wiretap:
         self._holder = None
         for secret in self._received(self._curious.name):
             if isinstance(secret, messages.TeamSecret):
-                scheme, workload = plan.session.scheme, plan.session.workload(len(self._team))
+                scheme, workload = (
+                    plan.session.scheme,
+                    plan.algorithm.workload(plan.session, len(self._team)),
+                )
                 self._holder = scheme.key_holder(workload, secret.public, secret.secret)
                 self._evaluator = scheme.evaluator(workload, secret.public)
                 self._bound = workload.input_bound
 
     def _received(self, party: str, sender: str | None = None) -> list[messages.Message]:
         return [
-            read_frame(frame.sender, frame.data).message
+            (
+                frame.frame or read_frame(frame.sender, frame.data, self._plan.session.messages)
+            ).message
             for frame in self._frames
             if frame.recipient == party and sender in (None, frame.sender)
         ]
@@ -78,7 +88,7 @@ class Wiretap:
         parts = defaultdict(list)
         for _ in range(exchanges):
             self.next_exchange()
-            memory, secret = cast(RowMemory, self._curious.memory), self._curious.sampling_secret
+            memory, secret = _memory(self._curious), self._curious.link.sampling_secret
             places = memory.sampled_places(secret, self._round)
             table = self._views(memory.sample(secret, self._round)) | self._q_values()
             for name, columns in (table | {key: x[places] for key, x in truth.items()}).items():
@@ -89,18 +99,18 @@ class Wiretap:
 
     def _play(self, seed: int, exchanges: int) -> Table:
         session, world = self._plan.session, cast(World, self.driver.world)
-        config = session.config
-        steps = max(math.ceil(exchanges * config.rows / config.copies), session.warm_up_steps)
-        world.batch.close()
-        world.batch = cast(
-            Simulator, self._plan.task.batch and self._plan.task.batch(config.copies, seed)
-        )
+        rows, copies = self._plan.rows, session.config.run.copies
+        steps = max(math.ceil(exchanges * rows / copies), self._plan.warm_up_steps)
+        world.simulator.close()
+        world.simulator = self._plan.task.simulator(copies, seed)
+        sizes = ReplaySettings(rows=rows, memory_rows=steps * copies)
         for agent in self.driver.agents:
-            agent.memory = RowMemory(agent.spec, steps * config.copies, config.rows)
+            cast(ReplayLearner, agent.learner).memory = ReplayMemory(agent.spec, sizes, 0)
+            agent.learner.scale.voted = True
         flights = []
         for _ in range(steps):
             self._frames.clear()
-            if isinstance(batch := world.batch, DroneSimulator):
+            if isinstance(batch := world.simulator, DroneSimulator):
                 drones, targets = batch.drones, batch.targets
             self.driver.collect(1)
             if isinstance(batch, DroneSimulator):
@@ -122,14 +132,14 @@ class Wiretap:
         """Observations as the networks take them, and actions."""
         private = []
         for agent in self._team:
-            rows = cast(RowMemory, agent.memory).stored()
-            features = agent.behaviour.batch(rows, rows.reward).features
+            rows = _memory(agent).stored()
+            features = agent.learner.batch(rows).features
             private.append(np.hstack([to_array(features), rows.action]))
         return {"truth": np.hstack(private), "others_truth": np.hstack(private[:-1] or private)}
 
-    def _views(self, own: Rows) -> Table:
+    def _views(self, own: Transitions) -> Table:
         curious = self._curious
-        heard = self._read(curious.name, [COORDINATOR, *curious.teammates], with_key=True)
+        heard = self._read(curious.name, [COORDINATOR, *curious.link.teammates], with_key=True)
         experience = [own.observation, own.action, own.reward[:, None], own.next_observation]
         names = [agent.name for agent in self._team]
         views = {
@@ -142,29 +152,34 @@ class Wiretap:
         return views
 
     def _read(self, party: str, senders: Sequence[str], *, with_key: bool) -> Array:
-        rows = self._plan.session.rows
+        rows = self._plan.rows
         columns = [np.empty((rows, 0))]
         for sender in senders:
             by_step = []
             for message in self._received(party, sender):
-                if isinstance(message, messages.Experience | messages.Gradients | messages.Values):
-                    by_step.append(message.arrays)
-                else:
+                if not isinstance(message, Experience | Gradients | messages.Values):
                     columns += self._ciphertext_columns(message, with_key)
+                elif len(message.arrays[0]) == rows:
+                    columns += [array.reshape(rows, -1) for array in message.arrays]
+                else:
+                    by_step.append(message.arrays)
             if by_step:
-                columns.append(_stacked(by_step, rows))
+                columns.append(
+                    _stacked(by_step, rows, self._plan.session.config[OffPolicySettings])
+                )
         return np.hstack(columns)
 
     def _ciphertext_columns(self, message: messages.Message, with_key: bool) -> list[Array]:
-        rows = self._plan.session.rows
+        rows = self._plan.rows
+        uploads = message.ciphertexts if isinstance(message, messages.Upload) else []
+        uploads += [message.ciphertext] if isinstance(message, messages.Addend) else []
         if not with_key or self._holder is None:
-            uploads = message.ciphertexts if isinstance(message, messages.Upload) else []
             return [_bytes_by_row(upload, rows) for upload in uploads]
         match message:
-            case messages.Upload(ciphertexts=uploads):
+            case messages.Upload() | messages.Addend():
                 loaded = (self._evaluator.load(upload, rows) for upload in uploads)
                 replies = [self._evaluator.reply([vector], self._bound) for vector in loaded]
-            case messages.Reply(ciphertext=reply):
+            case messages.Reply(ciphertext=reply) | messages.Total(ciphertext=reply):
                 replies = [reply]
             case messages.SignQuery(ciphertexts=blinded):
                 # Units are dealt anew each round, so only their sorted sizes can be compared.
@@ -175,25 +190,34 @@ class Wiretap:
         return [self._holder.decrypt(reply).T for reply in replies]
 
     def _q_values(self) -> Table:
+        kinds = messages.Reply | messages.Total
+        replies = [x for x in self._received(self._curious.name) if isinstance(x, kinds)]
+        if not replies or len(self._team) < 2:
+            return {}
         values = []
         for agent in self._team:
-            if not isinstance(agent, PrivateAgent) or len(self._team) < 2:
-                return {}
-            rows = agent.memory.sample(agent.sampling_secret, self._round)
-            values.append(
-                to_array(agent.critic.values(agent.behaviour.batch(rows, rows.reward))[0])
-            )
-        [reply] = (x for x in self._received(self._curious.name) if isinstance(x, messages.Reply))
-        [read] = self._ciphertext_columns(reply, with_key=True)
+            learner = cast(ActorCritic, agent.learner)
+            batch = learner.batch(learner.memory.sample(agent.link.sampling_secret, self._round))
+            values.append(to_array(learner.value(batch, batch.action)))
+        [read] = self._ciphertext_columns(replies[-1], with_key=True)
         return {"own_q": values[-1], "others_q": np.hstack(values[:-1]), "reply": read}
 
 
-def _stacked(by_step: list[list[Array]], rows: int) -> Array:
-    """One message for each local step's rows. What only some steps carry is zero in the others."""
-    sizes = [len(part) for part in np.array_split(np.arange(rows), len(by_step))]
-    parts = [np.hstack([np.empty((n, 0)), *x]) for n, x in zip(sizes, by_step, strict=True)]
-    width = max(part.shape[1] for part in parts)
-    return np.vstack([np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts])
+def _memory(agent: Agent) -> ReplayMemory:
+    return cast(ReplayMemory, cast(ReplayLearner, agent.learner).memory)
+
+
+def _stacked(messages: list[list[Array]], rows: int, settings: OffPolicySettings) -> Array:
+    """There is a message for each local step, or each actor's step. Rows without any are zero."""
+    steps = list(range(settings.local_steps * settings.local_epochs))
+    if len(messages) < len(steps):
+        steps = list(filter(settings.actor_steps, steps))
+    places = np.array_split(np.arange(rows), settings.local_steps)
+    parts = [np.hstack(arrays) for arrays in messages]
+    columns = np.zeros((rows, max(part.shape[1] for part in parts)))
+    for step, part in zip(steps, parts, strict=True):
+        columns[places[step % len(places)], : part.shape[1]] = part
+    return columns
 
 
 def _bytes_by_row(ciphertext: bytes, rows: int) -> Array:

@@ -10,10 +10,10 @@ from ppmarl.bench.high_level import QUADRATIC_TUNINGS, SUM_TUNINGS, HighLevel
 from ppmarl.bench.timing import Figure, median_ms
 from ppmarl.bench.training import warm_driver
 from ppmarl.errors import SchemeError
-from ppmarl.protocol.session import q_bound
 from ppmarl.schemes import Scheme, load_scheme
 from ppmarl.schemes.guarded import GuardedEvaluator, GuardedKey, Hidden
 from ppmarl.team.critics import CRITICS, Shape, make_critic
+from ppmarl.team.exchange import q_bound
 
 _ROWS, _PER, _DISCOUNT = 2048, 1024, 0.9
 _TOLERANCE = 5e-3

@@ -19,7 +19,8 @@ from ppmarl.bench.timing import Figure
 from ppmarl.errors import PpmarlError
 
 Settings = dict[str, Any]
-_BRIEF = {"updates": 2, "release_every": 2, "eval_episodes": 10}
+_BRIEF = {"updates": 2, "eval_episodes": 10}
+_RELEASING = {"release_every": 2}
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ def _audit(env: str, *, out: Path, **settings: Any) -> object:
 
 FEATURES = {
     "critic sum": Feature(),
-    "critic linear": Feature({"critic": "linear"}),
-    "critic quadratic": Feature({"critic": "quadratic"}),
-    "critic relu": Feature({"critic": "relu"}),
+    "critic linear": Feature({"critic": "linear"} | _RELEASING),
+    "critic quadratic": Feature({"critic": "quadratic"} | _RELEASING),
+    "critic relu": Feature({"critic": "relu"} | _RELEASING),
     "scheme none": Feature({"scheme": "none", "dp": "none"}),
     "scheme paillier": Feature({"scheme": "paillier"}, size=("rows", 128)),
-    "dp release": Feature({"release_loss": True}),
+    "dp release": Feature({"release_loss": True} | _RELEASING),
     "dp reward": Feature({"dp": "reward"}, size=("rows", 4096)),
     "dp sgd": Feature({"dp": "sgd"}, size=("sample_episodes", 400)),
     "network pairwise": Feature({"network": "pairwise"}),

@@ -14,18 +14,18 @@ from ppmarl.envs.drone import DroneRules, DroneSimulator
 from ppmarl.errors import TaskError
 from ppmarl.nn.networks import mlp
 from ppmarl.nn.trainable import Trainable
-from ppmarl.protocol.driver import LocalDriver
+from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.training import train
 
 _SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
 
-def warm_driver(env: str, **settings: Any) -> LocalDriver:
+def warm_driver(env: str, **settings: Any) -> Parties:
     plan = make_plan(env, settings)
-    driver = plan.trial_driver()
+    driver = Parties.on_trial(plan)
     driver.set_up()
-    driver.collect(plan.session.warm_up_steps)
+    driver.collect(plan.warm_up_steps)
     return driver
 
 
@@ -50,7 +50,7 @@ def mpe_collection() -> Iterator[Figure]:
         yield Figure("not run", None, str(error))
         return
     env = pkgutil.resolve_name(_SPREAD)()
-    episodes, steps = driver.agents[0].config.copies, 25
+    episodes, steps = driver.agents[0].session.config.run.copies, 25
 
     def bare() -> None:
         for episode in range(episodes):

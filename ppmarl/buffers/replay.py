@@ -1,192 +1,107 @@
-"""An agent's own experiences. A row's number is the only thing about it that a team shares."""
+"""Replay memories. Teammates' memories fill in step, so a place means the same row to all."""
 
 import hashlib
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
+from msgspec import Meta, Struct
 
-from ppmarl import randomness
 from ppmarl.arrays import Array, State
-from ppmarl.config import Config
+from ppmarl.buffers.rollout import Rollout, Transitions, blank_transitions
+from ppmarl.config import Count
+from ppmarl.errors import ConfigError
 from ppmarl.simulation.spaces import AgentSpec
 
 
-class Rows(NamedTuple):
-    observation: Array
-    action: Array
-    reward: Array
-    next_observation: Array
-    present: Array
-    """The agent acted in this row."""
-    continuing: Array
-    """Its next state has a value."""
+class ReplaySettings(Struct, frozen=True, kw_only=True):
+    rows: Annotated[int, Meta(ge=1, le=1 << 20)] = 2048
+    memory_rows: Count = 50_000
+    lookahead: Annotated[int, Meta(ge=1, le=64)] = 1
 
-
-def blank_rows(spec: AgentSpec, *shape: int) -> Rows:
-    observations = (*shape, spec.observation_width)
-    return Rows(
-        np.zeros(observations, spec.observation_dtype),
-        np.zeros((*shape, spec.action.width), np.float32),
-        np.zeros(shape, np.float64),
-        np.zeros(observations, spec.observation_dtype),
-        np.zeros(shape, bool),
-        np.zeros(shape, bool),
-    )
-
-
-def row_bytes(spec: AgentSpec) -> int:
-    return sum(column.nbytes for column in blank_rows(spec, 1))
+    def __post_init__(self) -> None:
+        if self.rows > self.memory_rows:
+            raise ConfigError(f"need rows <= memory_rows, got {self.rows} and {self.memory_rows}")
 
 
 class Memory(Protocol):
-    def add(self, rows: Rows, ended: Array) -> None:
-        """One step of each copy of the task, and whether it ended that copy's episode."""
+    def add(self, rollout: Rollout) -> None: ...
 
-    def sample(self, secret: bytes, round_id: int) -> Rows:
+    def sample(self, secret: bytes, round_id: int) -> Transitions:
         """The same rows for all who share the secret, and no hint of them for anyone else."""
+
+    def stored(self) -> Transitions:
+        """The rows that statistics may be taken from."""
+
+    def forget(self) -> None: ...
 
     def state_dict(self) -> State: ...
 
     def load_state_dict(self, state: State) -> None: ...
 
 
-class RowMemory:
-    """The latest `capacity` rows. A sample holds no row twice, as a release's noise assumes."""
+class ReplayMemory:
+    """The latest rows. A sample holds no row twice, as a release's noise assumes.
 
-    def __init__(self, spec: AgentSpec, capacity: int, sample_rows: int) -> None:
-        self._columns = blank_rows(spec, capacity)
-        self._capacity, self._sample_rows = capacity, sample_rows
-        self._added = 0
-
-    def add(self, rows: Rows, ended: Array) -> None:
-        places = self._next_places(len(ended))
-        for column, values in zip(self._columns, rows, strict=True):
-            column[places] = values
-        self._added += len(ended)
-
-    def _next_places(self, count: int) -> Array:
-        return (self._added + np.arange(count)) % self._capacity
-
-    def stored(self) -> Rows:
-        return Rows(*(column[: self._added] for column in self._columns))
-
-    def sampled_places(self, secret: bytes, round_id: int) -> Array:
-        digest = hashlib.shake_256(secret + f"rows {round_id}".encode()).digest(32)
-        rng = np.random.default_rng(int.from_bytes(digest))
-        return rng.choice(min(self._added, self._capacity), self._sample_rows, replace=False)
-
-    def sample(self, secret: bytes, round_id: int) -> Rows:
-        places = self.sampled_places(secret, round_id)
-        return Rows(*(column.take(places, axis=0) for column in self._columns))
-
-    def state_dict(self) -> State:
-        return {"added": self._added, **self.stored()._asdict()}
-
-    def load_state_dict(self, state: State) -> None:
-        self._added = state["added"]
-        for name, column in self.stored()._asdict().items():
-            column[:] = state[name]
-
-
-class LookaheadMemory(RowMemory):
-    """A sampled row runs on for up to `lookahead` steps: to its episode's end, or to the present.
-
+    A sampled row runs on for up to `lookahead` steps: to its episode's end, or to the present.
     Its reward is their discounted sum, and `continuing` carries the discount of the added steps.
     """
 
-    def __init__(self, spec: AgentSpec, config: Config, *, resumes_episodes: bool) -> None:
-        super().__init__(spec, config.memory_rows, config.rows)
-        self._config, self._resumes_episodes = config, resumes_episodes
-        self._ended = np.ones(self._capacity, bool)
+    def __init__(self, spec: AgentSpec, settings: ReplaySettings, discount: float) -> None:
+        self._settings, self._discount, self._capacity = settings, discount, settings.memory_rows
+        # The extra row stays blank, and pads a sample while there are too few.
+        self._columns = blank_transitions(spec, self._capacity + 1)
+        self._ended = np.ones(self._capacity + 1, bool)
+        self._added, self._copies = 0, 1
 
-    def add(self, rows: Rows, ended: Array) -> None:
-        self._ended[self._next_places(len(ended))] = ended
-        super().add(rows, ended)
+    def add(self, rollout: Rollout) -> None:
+        self._copies, count = rollout.ended.shape[1], rollout.ended.size
+        if self._added:  # A resumed world may have started new episodes.
+            latest = (self._added - self._copies + np.arange(self._copies)) % self._capacity
+            self._ended[latest] |= rollout.starting[0]
+        kept = slice(-self._capacity, None)
+        places = (self._added + np.arange(count)[kept]) % self._capacity
+        for column, values in zip(self._columns, rollout.rows, strict=True):
+            column[places] = values[kept]
+        self._ended[places] = rollout.ended.ravel()[kept]
+        self._added += count
 
-    def sample(self, secret: bytes, round_id: int) -> Rows:
-        config, columns = self._config, self._columns
+    def __len__(self) -> int:
+        return min(self._added, self._capacity)
+
+    def stored(self) -> Transitions:
+        return Transitions(*(column[: len(self)] for column in self._columns))
+
+    def forget(self) -> None:
+        self._added = 0
+
+    def sampled_places(self, secret: bytes, round_id: int) -> Array:
+        digest = hashlib.shake_256(secret + f"rows {round_id}".encode()).digest(32)
+        rng, rows = np.random.default_rng(int.from_bytes(digest)), self._settings.rows
+        places = rng.choice(max(len(self), rows), rows, replace=False)
+        return np.where(places < len(self), places, self._capacity)
+
+    def sample(self, secret: bytes, round_id: int) -> Transitions:
+        columns = self._columns
         first = last = self.sampled_places(secret, round_id)
         reward, weight = columns.reward[first], np.ones(len(first))
-        for _ in range(config.lookahead - 1):
+        for _ in range(self._settings.lookahead - 1):
             rows_since = (self._added - 1 - last) % self._capacity
-            runs_on = ~self._ended[last] & (rows_since >= config.copies)
-            last = (last + runs_on * config.copies) % self._capacity
-            weight[runs_on] *= config.discount
+            runs_on = ~self._ended[last] & (rows_since >= self._copies)
+            last = np.where(runs_on, (last + self._copies) % self._capacity, last)
+            weight[runs_on] *= self._discount
             reward += runs_on * weight * columns.reward[last]
-        return Rows(
-            columns.observation[first], columns.action[first], reward,
-            columns.next_observation[last], columns.present[first],
+        return Transitions(
+            columns.observation.take(first, axis=0), columns.action.take(first, axis=0), reward,
+            columns.next_observation.take(last, axis=0), columns.present[first],
             weight * columns.continuing[last],
         )  # fmt: skip
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"ended": self._ended[: self._added]}
+        counts = {"added": self._added, "copies": self._copies}
+        return counts | {"ended": self._ended[: len(self)], **self.stored()._asdict()}
 
     def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self._ended[: self._added] = state.get("ended", True)  # Blank rows lead nowhere.
-        if not self._resumes_episodes:
-            self._ended[(self._added - 1 - np.arange(self._config.copies)) % self._capacity] = True
-
-
-class EpisodeSampling(NamedTuple):
-    slots: int
-    steps: int
-    rate: float
-    capacity: int
-    """Episodes in a sample, padding included, so that its size says nothing."""
-    life: int
-    """How many samples an episode may be considered for."""
-
-
-class EpisodeMemory:
-    """Whole episodes for DP-SGD, each drawn independently at a fixed rate until it retires.
-
-    `clock` counts the samples that the ledger has paid for. It never goes back, so an episode
-    that comes back with an older checkpoint is no younger for it.
-    """
-
-    def __init__(
-        self, spec: AgentSpec, sampling: EpisodeSampling, clock: Callable[[], int]
-    ) -> None:
-        self._spec, self._sampling, self._clock = spec, sampling, clock
-        # The extra slot stays blank, and pads samples.
-        self._episodes = blank_rows(spec, sampling.slots + 1, sampling.steps)
-        self._retires = np.zeros(sampling.slots, np.int64)
-        self._added = 0
-        self._running = blank_rows(spec, 0, sampling.steps)
-        self._ages = np.zeros(0, int)
-
-    def add(self, rows: Rows, ended: Array) -> None:
-        sampling = self._sampling
-        if len(self._ages) != len(ended):
-            self._running = blank_rows(self._spec, len(ended), sampling.steps)
-            self._ages = np.zeros(len(ended), int)
-        [fitting] = np.nonzero(self._ages < sampling.steps)
-        slots = (self._added + np.arange(ended.sum())) % sampling.slots
-        for stored, running, values in zip(self._episodes, self._running, rows, strict=True):
-            running[fitting, self._ages[fitting]] = values[fitting]
-            stored[slots] = running[ended]
-            running[ended] = 0
-        self._ages = np.where(ended, 0, self._ages + 1)
-        self._retires[slots] = self._clock() + sampling.life
-        self._added += len(slots)
-
-    def sample(self, secret: bytes, round_id: int) -> Rows:
-        """Call after the ledger is charged. Each episode's rows are consecutive."""
-        sampling, now = self._sampling, self._clock()
-        draws = randomness.shared_uniform(secret, f"episodes {round_id}", sampling.slots)
-        [chosen] = np.nonzero((draws < sampling.rate) & (now <= self._retires))
-        slots = np.full(sampling.capacity, sampling.slots)
-        slots[: len(chosen)] = chosen[: sampling.capacity]
-        taken = (column.take(slots, axis=0) for column in self._episodes)
-        return Rows(*(column.reshape(-1, *column.shape[2:]) for column in taken))
-
-    def state_dict(self) -> State:
-        """Unfinished episodes are left out: a resumed private run starts new ones."""
-        return {"added": self._added, "retires": self._retires, **self._episodes._asdict()}
-
-    def load_state_dict(self, state: State) -> None:
-        self._added, self._retires = state["added"], state["retires"]
-        self._episodes = Rows(*(state[name] for name in Rows._fields))
+        self._added, self._copies = state["added"], state["copies"]
+        self._ended[: len(self)] = state["ended"]
+        for name, column in self.stored()._asdict().items():
+            column[:] = state[name]

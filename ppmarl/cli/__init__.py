@@ -4,9 +4,11 @@ import atexit
 import gc
 import os
 import sys
+from typing import Annotated
 
 import typer
 
+import ppmarl
 from ppmarl.cli import audit, bench, federation, runs, schemes, studies, sweep, traces
 from ppmarl.errors import PpmarlError
 
@@ -28,6 +30,21 @@ app.add_typer(federation.app)
 app.add_typer(traces.app)
 app.add_typer(studies.app)
 app.add_typer(schemes.app, name="schemes")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ppmarl {ppmarl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

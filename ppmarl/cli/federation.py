@@ -11,9 +11,9 @@ from typer import Argument, Option
 from ppmarl.cli.options import Env, NewFolder, Settings, with_settings
 from ppmarl.cli.output import (
     JsonFlag,
+    ProgressLines,
     only_results_on_stdout,
     print_json,
-    print_progress,
     print_table,
 )
 from ppmarl.errors import ConfigError
@@ -74,7 +74,7 @@ def _take_part(
     logging.basicConfig(format="%(message)s")
     logging.getLogger("ppmarl").setLevel(logging.INFO)
     with only_results_on_stdout():
-        summary = role(timing=timing, progress=print_progress, **given)
+        summary = role(timing=timing, progress=ProgressLines(), **given)
     if as_json:
         print_json(summary)
     else:
@@ -160,5 +160,5 @@ def federation(
 
     with only_results_on_stdout():
         folder = out or new_folder_name(env)
-        summary = rehearse(env, out=folder, progress=print_progress, **settings)
+        summary = rehearse(env, out=folder, progress=ProgressLines(), **settings)
     print_json(summary)

@@ -27,6 +27,21 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
 ]
 Settings = dict[str, Any]
+_NOT_SETTINGS = (
+    "env",
+    "out",
+    "config",
+    "resume",
+    "progress",
+    "planned",
+    "identity",
+    "timing",
+    "listen",
+    "public",
+    "world",
+    "coordinator",
+)
+"""Keywords of the functions that take settings, which a stray key would collide with."""
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -57,7 +72,11 @@ def parse_pairs(option: str, pairs: list[str] | None) -> dict[str, Any]:
 
 def _read_flags(
     algo: Annotated[
-        str | None, _choice("ppmarl|ddpg|maddpg|facmac|fedq|fedavg", "Algorithm")
+        str | None,
+        Option(
+            metavar="ppmarl|ppo|ddpg|ippo|maddpg|mappo|facmac|fedq|fedavg|NAME",
+            help="By default, the private learner that suits the task.",
+        ),
     ] = None,
     critic: Annotated[str | None, _choice("sum|linear|quadratic|relu", "Global critic")] = None,
     scheme: Annotated[str | None, _choice("ckks|none|paillier|NAME", "Encryption")] = None,
@@ -66,6 +85,9 @@ def _read_flags(
     epsilon: Annotated[float | None, Option(help="The whole run's budget; 4 by default.")] = None,
     delta: Annotated[float | None, Option(help="At most 1e-6 by default.")] = None,
     updates: Annotated[int | None, Option(help="Exchanges in all.")] = None,
+    steps: Annotated[
+        int | None, Option(help="A budget in simulator steps, in place of that.")
+    ] = None,
     seed: Annotated[int | None, Option(help="Never reaches keys or noise.")] = None,
     env_args: EnvArgs = None,
     config: Annotated[
@@ -83,13 +105,17 @@ def _read_flags(
     device: Annotated[str | None, Option(help="Where the networks run; cpu by default.")] = None,
 ) -> Settings:
     flags = dict(locals())
-    from ppmarl.runs.planning import given_settings
+    from ppmarl.config import given_settings
+    from ppmarl.runs.algorithms import check_given
 
     del flags["config"], flags["others"]
     flags["env_args"] = parse_pairs("--env-arg", env_args) or None
     flags["attacks"] = split_pairs("--attack", attacks) or None
     chosen = {key: value for key, value in flags.items() if value is not None}
-    return given_settings(parse_pairs("--set", others) | chosen, config)
+    given = given_settings(parse_pairs("--set", others) | chosen, config)
+    if not given.keys().isdisjoint(_NOT_SETTINGS):
+        check_given(given)
+    return given
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

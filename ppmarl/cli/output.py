@@ -1,7 +1,9 @@
 """What commands print. Results go to stdout, and everything else to stderr."""
 
 import json
+import math
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,9 +12,11 @@ import typer
 
 if TYPE_CHECKING:
     from ppmarl.runs.metrics import Progress
+    from ppmarl.runs.planning import Plan
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 _LINES_WITHOUT_A_TERMINAL = 10
+_SECONDS_BETWEEN_LINES = 15
 
 
 def print_json(document: Any) -> None:
@@ -37,9 +41,42 @@ def only_results_on_stdout() -> Iterator[None]:
         yield
 
 
-def print_progress(now: "Progress", note: str = "") -> None:
-    if now.update % max(now.updates // _LINES_WITHOUT_A_TERMINAL, 1) == 0:
-        typer.echo(f"update {now.update}/{now.updates}  {note}".rstrip(), err=True)
+def describe_teams(teams: Iterable[Iterable[str]]) -> str:
+    return " against ".join(map(", ".join, teams))
+
+
+def announce(plan: "Plan") -> None:
+    session, names = plan.session, plan.task.spec.names
+    teams = describe_teams([names[agent] for agent in team] for team in session.teams)
+    typer.echo(f"{'Teams' if len(session.teams) > 1 else 'One team'}: {teams}", err=True)
+    run = session.config.run
+    typer.echo(f"Training with {run.algo} for {run.updates} updates", err=True)
+
+
+class ProgressLines:
+    """A line at each tenth of the run, and more if those are slow. A score is shown only once."""
+
+    def __init__(self) -> None:
+        self._scores: list[float] = []
+        self._shown = -math.inf
+
+    def note(self, now: "Progress") -> str:
+        scores, self._scores = self._scores, []
+        notes = [f"score while exploring {sum(scores) / len(scores):.4g}"] if scores else []
+        return ", ".join(
+            notes + ([] if now.eval_score is None else [f"on fresh episodes {now.eval_score:.4g}"])
+        )
+
+    def due(self, now: "Progress", seconds: float) -> bool:
+        self._scores += [] if now.score is None else [now.score]
+        tenth = now.update % max(now.updates // _LINES_WITHOUT_A_TERMINAL, 1) == 0
+        if due := tenth or now.eval_score is not None or time.monotonic() - self._shown > seconds:
+            self._shown = time.monotonic()
+        return due
+
+    def __call__(self, now: "Progress") -> None:
+        if self.due(now, _SECONDS_BETWEEN_LINES):
+            typer.echo(f"update {now.update}/{now.updates}  {self.note(now)}".rstrip(), err=True)
 
 
 @contextmanager
@@ -47,19 +84,17 @@ def progress_display() -> Iterator[Callable[["Progress"], None]]:
     from rich import progress as bars
     from rich.console import Console
 
-    console = Console(stderr=True)
+    console, lines = Console(stderr=True), ProgressLines()
+    if not console.is_terminal:
+        yield lines
+        return
     columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
-    bar = bars.Progress(
-        "Training", *columns, "{task.description}", console=console, disable=not console.is_terminal
-    )
-    task, score = bar.add_task("", total=None), ""
+    with bars.Progress("Training", *columns, "{task.description}", console=console) as bar:
+        task = bar.add_task("", total=None)
 
-    def show(now: "Progress") -> None:
-        nonlocal score
-        score = score if now.score is None else f"score while exploring {now.score:.4g}"
-        bar.update(task, completed=now.update, total=now.updates, description=score)
-        if bar.disable:
-            print_progress(now, score)
+        def show(now: "Progress") -> None:
+            bar.update(task, completed=now.update, total=now.updates)
+            if lines.due(now, 1) and (note := lines.note(now)):
+                bar.update(task, description=f"update {now.update}: {note}")
 
-    with bar:
         yield show

@@ -18,6 +18,8 @@ from ppmarl.cli.options import (
 )
 from ppmarl.cli.output import (
     JsonFlag,
+    announce,
+    describe_teams,
     only_results_on_stdout,
     print_json,
     print_table,
@@ -25,6 +27,7 @@ from ppmarl.cli.output import (
 )
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Best = Annotated[bool, Option("--best", help="The best policy under eval_every, not the latest.")]
 INTERRUPTED = 130
 
 
@@ -33,13 +36,19 @@ def train(
     env: Env,
     settings: Settings,
     out: NewFolder = None,
+    workers: Annotated[
+        int | None, Option(help="Processes that step the simulator; 1, this one, by default.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Train agents, and write a run folder."""
+    settings |= {} if workers is None else {"workers": workers}
     try:
         with only_results_on_stdout(), progress_display() as show:
-            run = ppmarl.train(env, out=out, resume=resume, progress=show, **settings)
+            run = ppmarl.train(
+                env, out=out, resume=resume, progress=show, planned=announce, **settings
+            )
     except KeyboardInterrupt as interrupt:
         saved = f"{interrupt}; continue with --resume and --out" if interrupt.args else "not saved"
         typer.echo(f"interrupted: {saved}", err=True)
@@ -58,32 +67,25 @@ def train(
 def _score_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
     if result["score"] is None:
         return [("Score", "none, as there is no simulator; use ppmarl evaluate --env")]
-    spread = f" ± {error:.2g}" if (error := result["standard_error"]) else ""
-    if "baselines" in result:
-        score, best, count = result["score"], result["oracle"], result["episodes"]
-        days = f"{count} {result['demand']} day{'s' * (count > 1)}"
-        return [
-            ("Mean delay", f"{score:.2f}{spread} ms over {days}"),
-            ("Optimum", f"{best:.2f} ms; the policy is {score / best - 1:.1%} above it"),
-            ("Nearest station (DB)", f"{result['baselines']['DB']:.2f} ms"),
-            ("Cloud only (RC)", f"{result['baselines']['RC']:.2f} ms"),
-        ]
-    rows = [("Score", f"{result['score']:.4g}{spread} over {result['episodes']} episodes")]
-    if oracle := result.get("oracle"):
-        rows.append(("Share of the oracle", f"{result['score'] / oracle:.1%} of {oracle:.4g}"))
-    if len(set(result["agent_scores"].values())) > 1:
-        rows += [(f"  {name}", f"{score:.4g}") for name, score in result["agent_scores"].items()]
+    from ppmarl.runs.tasks import task_kind
+
+    rows = task_kind(result["task"]).describe(result)
+    if result["actions"] == "sampled":
+        rows.append(("Actions", "sampled from the policy"))
+    if best := result.get("best"):
+        rows.append(("Best policy", f"{best['score']:.4g}, at update {best['update']}"))
     return rows
 
 
 def _training_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    teams = summary["teams"]
     return [
         *_score_rows(summary),
-        *([("Teams", " against ".join(map(", ".join, teams)))] if len(teams) > 1 else []),
+        *([("Teams", describe_teams(summary["teams"]))] * (len(summary["teams"]) > 1)),
+        ("Algorithm", summary["algo"]),
         *(("Quarantined", f"{x}, from update {at}") for x, at in summary["quarantined"].items()),
         *([("Exchanges discarded", lost)] if (lost := summary["discarded_exchanges"]) else []),
         ("Updates", f"{summary['updates']}, of {summary['rows_per_update']} rows each"),
+        *([("Simulator steps", f"{summary['steps']:,}")] * bool(summary["steps"])),
         ("Bytes per update", f"{summary['bytes_per_update'] / 1000:,.1f} KB"),
         ("Exchange per update", f"{summary['exchange_ms']:.1f} ms of CPU, all parties"),
         ("CPU in all", f"{summary['cpu_seconds']:.1f} s"),
@@ -98,6 +100,8 @@ def evaluate(
     episodes: Annotated[int | None, Option(help="By default, the run's eval_episodes.")] = None,
     seed: Annotated[int, Option(help="Chooses the episodes.")] = 0,
     actor_module: ActorModule = None,
+    best: Best = False,
+    video: Annotated[Path | None, Option(metavar="FILE.gif", help="Draw one episode.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a run's policy on fresh episodes."""
@@ -110,6 +114,8 @@ def evaluate(
             episodes=episodes,
             seed=seed,
             actor_module=actor_module,
+            best=best,
+            video=video,
         )
     if as_json:
         print_json(result)
@@ -121,11 +127,12 @@ def export(
     folder: Folder,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default, DIR/onnx.")] = None,
     actor_module: ActorModule = None,
+    best: Best = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write each agent's actor as an ONNX file."""
     with only_results_on_stdout():
-        files = ppmarl.export(folder, out=out, actor_module=actor_module)
+        files = ppmarl.export(folder, out=out, actor_module=actor_module, best=best)
     if as_json:
         print_json({name: str(path) for name, path in files.items()})
     else:

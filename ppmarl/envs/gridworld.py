@@ -110,13 +110,13 @@ class GridworldEnv(SingleEnv[_Board]):
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         observations, rewards, terminated, truncated, infos = super().step(actions)
-        if self._batch.arrived:  # The face takes every end for a time limit.
+        if self._simulator.arrived:  # The face takes every end for a time limit.
             terminated, truncated = truncated, terminated
         return observations, rewards, terminated, truncated, infos
 
     def state(self) -> Array:
         """Each agent's x and y."""
-        return self._batch.positions.flatten()
+        return self._simulator.positions.flatten()
 
 
 def parallel_env(**rules: Any) -> GridworldEnv:

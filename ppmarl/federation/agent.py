@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PeerError, PpmarlError, TaskError
 from ppmarl.federation.control import Control, Done, Finished, Hello, Leaving, Start, Welcome
 from ppmarl.federation.defaults import Timing
@@ -15,14 +16,16 @@ from ppmarl.federation.links import Change, Dialler, Link, is_loopback, log
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
 from ppmarl.federation.sealing import Sealer
-from ppmarl.federation.site import Report, Site
-from ppmarl.federation.terms import enforce, local_settings, own_terms
+from ppmarl.federation.site import Site
+from ppmarl.federation.terms import check_sharing, enforce, local_settings, own_terms
 from ppmarl.federation.transport import Transport, content_of, out_of_turn
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.protocol.session import agent_index
-from ppmarl.runs.planning import Plan, given_settings, make_plan
-from ppmarl.runs.tasks import EnvSource, Task, open_task
+from ppmarl.runs.loop import Report
+from ppmarl.runs.planning import Plan, make_plan
+from ppmarl.runs.tasks import EnvSource, open_task
 from ppmarl.simulation.logs import episode_starts
+from ppmarl.simulation.task import RemoteTask, Task
 
 Expected = TypeVar("Expected", bound=Control)
 
@@ -108,13 +111,16 @@ class _Agent:
         own, spec = self.own_task, start.task
         if len(spec.agents) != self.board.identity.roster.agents:
             raise FederationError("refused the session: its agents are not those of the roster")
+        if own:
+            own.follow(spec.agents)
         if own and own.spec.agents[0] != spec.agents[self.index]:
             raise FederationError("refused the session: it gives this agent other spaces")
         if spec.logged_steps != (own.spec.logged_steps if own else 0):
             raise FederationError("refused the session: it has another number of logged steps")
-        rules = msgspec.to_builtins(start.drone_rules) or {}
-        task = dataclasses.replace(own, spec=spec) if own else Task(spec, rules)
-        plan = make_plan(task, local_settings(start, self.given), resumed=self.site.manifest())
+        task = own.among(spec) if own else RemoteTask(spec, start.settings.get("env_args", {}))
+        plan = make_plan(task, local_settings(start, self.given), resumed=self.site.resumed)
+        if own:  # Otherwise the world, which pays the rewards, checks this.
+            check_sharing(plan.session, self.given, known=False)
         enforce(plan.session, self.index, self.given)
         if self.index in start.absent or plan.session.too_few(start.absent):
             raise FederationError("refused the session: among so few, a sum gives a member away")
@@ -130,7 +136,11 @@ class _Agent:
         if not earlier:
             raise FederationError(f"cannot rejoin: no checkpoint is as early as update {update}")
         saved = next((saved for saved in earlier if saved.mark == start.mark), earlier[-1])
-        if start.mark and saved.mark != start.mark and not plan.session.allows_latecomers:
+        if (
+            start.mark
+            and saved.mark != start.mark
+            and not plan.algorithm.allows_latecomers(plan.session)
+        ):
             raise FederationError("cannot rejoin: the run went on without this agent")
         return saved
 
@@ -139,7 +149,7 @@ class _Agent:
         logs, alignment = plan.task.logs, []
         if logs:
             alignment.append(logs[0].step_id.astype("<i8").tobytes())
-            if plan.session.sampling:
+            if "sgd" in plan.session.allowances:
                 alignment.append(episode_starts(logs).astype("<i8").tobytes())
         return msgspec.msgpack.encode([start, alignment])
 
@@ -153,16 +163,14 @@ class _Agent:
         if WORLD in links:
             links[WORLD].send(start)
         with site.training(plan, start, saved, transport, [self.index]) as training:
-            [agent] = training.driver.agents
+            [agent] = training.parties.agents
 
             def leave_if_quarantined() -> None:
                 if self.index in agent.absent:
                     raise FederationError("quarantined: a quorum found its values out of range")
 
             site.run(training, leave_if_quarantined)
-            if WORLD in links:
-                training.driver.run("execution", [(agent, agent.demonstrate())])
-            training.summarise({})
+            training.finish()
         links[COORDINATOR].send(Done())
         while (event := transport.next_event([COORDINATOR])) == (links.get(WORLD), Change.CLOSED):
             pass  # A teammate has told the world already.

@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct, msgpack
 
-from ppmarl.envs.drone.core import DroneRules
 from ppmarl.errors import PeerError
 from ppmarl.simulation.simulator import TaskSpec
 
@@ -46,8 +45,7 @@ class Start(Control, frozen=True):
     last_update: int
     task: TaskSpec
     settings: dict[str, Any]
-    drone_rules: DroneRules | None = None
-    """The pairwise networks read them."""
+    """Its `env_args` are the task's public ones, which the task's own networks may read."""
 
 
 class Sealed(Control, frozen=True):

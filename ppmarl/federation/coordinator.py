@@ -1,14 +1,11 @@
 """`ppmarl coordinator`: gather the agents, name a checkpoint that they share, and serve rounds."""
 
-import dataclasses
-import math
 import secrets
 import time
 from pathlib import Path
 from typing import Any, cast
 
-import msgspec
-
+from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PeerError
 from ppmarl.federation.control import Finished, Hello, Start
 from ppmarl.federation.defaults import COORDINATOR_ADDRESS, Timing
@@ -16,14 +13,17 @@ from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import Change, Event, Link, Listener, log
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
-from ppmarl.federation.site import Report, Site
-from ppmarl.federation.terms import LOCAL_KEYS, check_algorithm, own_terms
+from ppmarl.federation.site import Site
+from ppmarl.federation.terms import LOCAL_KEYS, own_terms
 from ppmarl.federation.transport import Transport, content_of, out_of_turn
 from ppmarl.protocol.party import COORDINATOR
 from ppmarl.protocol.session import agent_address, agent_index
-from ppmarl.runs.planning import Plan, given_settings, make_plan
-from ppmarl.runs.tasks import LOGS, EnvSource, Task
+from ppmarl.runs.loop import Report
+from ppmarl.runs.planning import Plan, make_plan
+from ppmarl.runs.tasks import EnvSource
+from ppmarl.simulation.logged import LOGS
 from ppmarl.simulation.simulator import TaskSpec
+from ppmarl.simulation.task import RemoteTask, Task
 from ppmarl.team.coordinator import Coordinator
 
 OWN = "own"
@@ -65,15 +65,14 @@ class _Host:
         if env not in (LOGS, OWN):
             self._adopt(env)
         elif manifest := site.manifest():
-            self._adopt(Task(manifest.task, {}))
+            self._adopt(RemoteTask(manifest.task, {}))
 
     def _adopt(self, env: EnvSource | Task) -> Plan:
-        plan = make_plan(env, self._given, resumed=self.site.manifest())
-        check_algorithm(plan.session.config)
+        plan = make_plan(env, self._given, resumed=self.site.resumed)
         if (agents := len(plan.task.spec.agents)) != len(self._everyone):
             raise ConfigError(f"the task has {agents} agents, and the roster {len(self._everyone)}")
-        self._plan = dataclasses.replace(plan, task=dataclasses.replace(plan.task, batch=None))
-        return self._plan
+        self._plan = plan
+        return plan
 
     def _joined_task(self) -> Task:
         hellos = {agent_index(link.peer): hello for link, hello in self._waiting.items()}
@@ -83,7 +82,7 @@ class _Host:
         joined = TaskSpec(str(self._env), tuple(spec.agents[0] for spec in specs), steps.pop())
         if len(set(joined.names)) < len(specs):
             raise FederationError(f"two agents go by one name, among {joined.names}")
-        return Task(joined, {}, logged_episodes=hellos[0].logged_episodes)
+        return RemoteTask(joined, {}, logged_episodes=hellos[0].logged_episodes)
 
     def _quarantined(self) -> set[int]:
         names = self._plan.task.spec.names if self._plan else []
@@ -103,7 +102,7 @@ class _Host:
         if task and len(task.agents) != 1:
             return "its own task must hold it alone"
         late = record.saved and all(agent in saved.absent for saved in record.saved)
-        if late and self._plan and not self._plan.session.allows_latecomers:
+        if late and self._plan and not self._plan.algorithm.allows_latecomers(self._plan.session):
             return "the run went on without it, and under fedavg or dp sgd it cannot catch up"
         return None
 
@@ -135,21 +134,12 @@ class _Host:
             absent = self._everyone - {agent_index(link.peer) for link in self._waiting}
             missing = ", ".join(map(agent_address, sorted(absent - self._quarantined())))
             overdue = site.record.under_way and time.monotonic() - began > site.timing.deadline
-            if not missing or (overdue and self._enough_without(absent)):
+            if not missing or (overdue and not cast(Plan, self._plan).session.too_few(absent)):
                 return sorted(absent)
             if site.time_left <= 0:
                 raise Setback(f"cannot go on without {missing}")
             if event := self.board.next(_GLANCE_SECONDS):
                 self._greet(event)
-
-    def _enough_without(self, absent: set[int]) -> bool:
-        """An agent that sends zeros for the rows that it missed hides nobody's term in them."""
-        record, session = self.site.record, cast(Plan, self._plan).session
-        if not session.task.logged_steps:
-            earliest = record.saved[0].checkpoint.update
-            hollow = (agent for agent, until in record.hollow_until.items() if until > earliest)
-            absent = absent.union(hollow, record.saved[-1].absent)
-        return not session.too_few(absent)
 
     def _shared_checkpoint(self) -> Saved | None:
         record = self.site.record
@@ -165,17 +155,16 @@ class _Host:
 
     def _start(self, plan: Plan, saved: Saved | None, absent: list[int]) -> Start:
         session, record = plan.session, self.site.record
-        last_update = session.config.updates
+        last_update = session.config.run.updates
         if (allowance := session.allowances.get("sgd")) and not allowance.rolling:
             left = allowance.limit - max(hello.samples_spent for hello in self._waiting.values())
             last_update = min(last_update, left + (saved.checkpoint.update if saved else 0))
-        settings = msgspec.to_builtins(session.config)
+        settings = {key: x for key, x in session.config.flat().items() if key not in LOCAL_KEYS}
+        settings["env_args"] = plan.task.public_arguments
         settings["teams"] = [[session.task.names[agent] for agent in x] for x in session.teams]
         return Start(
             record.run or secrets.token_hex(16), record.epoch + 1, saved.mark if saved else None,
-            absent, last_update, session.task,
-            {key: value for key, value in settings.items() if key not in LOCAL_KEYS},
-            plan.task.drone_rules,
+            absent, last_update, session.task, settings,
         )  # fmt: skip
 
     def epoch(self) -> None:
@@ -183,11 +172,6 @@ class _Host:
         plan, saved = self._plan or self._adopt(self._joined_task()), self._shared_checkpoint()
         start, links = self._start(plan, saved, absent), list(self._waiting)
         self._waiting.clear()
-        if saved:
-            config = plan.session.config
-            refill = math.ceil(config.memory_rows / (config.copies * config.steps_per_update))
-            back = set(saved.absent) - set(absent)
-            self.site.record.hollow_until |= dict.fromkeys(back, saved.checkpoint.update + refill)
         transport = Transport(self.board, links, self.site.timing.silence, self._greet_latecomer)
         with transport.ending_on_a_setback():
             self._serve(plan, start, saved, transport)
@@ -195,7 +179,7 @@ class _Host:
     def _serve(self, plan: Plan, start: Start, saved: Saved | None, transport: Transport) -> None:
         site, record = self.site, self.site.record
         with site.training(plan, start, saved, transport) as training:
-            coordinator = cast(Coordinator, training.driver.coordinator)
+            coordinator = cast(Coordinator, training.parties.coordinator)
             coordinator.quarantined |= record.quarantined
 
             def remember() -> None:
@@ -212,9 +196,9 @@ class _Host:
             while busy := transport.links.keys() - transport.done:
                 if envelope := transport.poll(busy):
                     raise out_of_turn(envelope.sender, envelope.data)
-            training.driver.meter.traffic["setup"]["TeamSecret"] += transport.relayed_bytes
+            training.parties.meter.traffic["setup"]["TeamSecret"] += transport.relayed_bytes
             absent = [plan.task.spec.names[agent] for agent in start.absent]
-            training.summarise({"epochs": start.epoch, "absent": absent})
+            training.finish(epochs=start.epoch, absent=absent)
         site.finish()
         log.info("finished")
         for link in transport.links.values():

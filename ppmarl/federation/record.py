@@ -31,8 +31,6 @@ class Record(Struct):
     saved: list[Saved] = []
     """Oldest first."""
     quarantined: dict[str, int] = {}
-    hollow_until: dict[int, int] = {}
-    """For an agent that came back: the update by which its memory has no blank rows."""
     under_way: bool = False
     """An exchange has ended, so the run can no longer start afresh."""
     finished: bool = False

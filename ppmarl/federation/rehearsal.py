@@ -12,6 +12,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
 from ppmarl.federation.agent import run_agent
 from ppmarl.federation.coordinator import run_coordinator
@@ -25,13 +26,13 @@ from ppmarl.federation.processes import (
     temporary_folder,
 )
 from ppmarl.federation.provision import provision
-from ppmarl.federation.site import Report
-from ppmarl.federation.terms import check_algorithm
+from ppmarl.federation.terms import own_terms
 from ppmarl.federation.world import run_world
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.runs.folder import RunFolder
-from ppmarl.runs.planning import given_settings, make_plan
-from ppmarl.runs.tasks import LOGS
+from ppmarl.runs.loop import Report
+from ppmarl.runs.planning import make_plan
+from ppmarl.simulation.logged import LOGS
 
 SITES = "sites"
 _FROM_COORDINATOR = (
@@ -67,13 +68,13 @@ class Rehearsal:
         """`keys` is an empty folder for the identities, which a run folder must not hold."""
         if env == LOGS:
             raise ConfigError("a rehearsal needs a simulator; with logs, start each party yourself")
+        own_terms(given)
         session = make_plan(env, given).session
-        check_algorithm(session.config)
         if any(out.glob("*")):
             raise RunFolderError(f"{out} is not empty; choose another --out")
         self.out, self.keys, self.agents = out, keys, session.addresses
         self._liars = {
-            session.addresses[session.task.names.index(x)] for x in session.config.attacks
+            session.addresses[session.task.names.index(x)] for x in session.config.team.attacks
         }
         provision(keys, len(self.agents))
         self.addresses = dict(zip((COORDINATOR, WORLD), free_addresses(2), strict=True))
@@ -118,10 +119,12 @@ class Rehearsal:
             | {"out": str(self.out)}
         )
         joined = RunFolder(self.out)
-        joined.write_manifest(sites[WORLD].read_manifest())
+        joined.open_run(sites[WORLD].read_manifest(), WORLD, sites[WORLD].read_arguments())
         for name in self.agents:
             joined.of_party(name)
             joined.write_policy(name, sites[name].read_policy(name))
+            if "best" in summary and name in parts:
+                joined.write_policy(name, sites[name].read_policy(name, best=True), best=True)
         joined.write_json("summary.json", summary)
         return summary
 

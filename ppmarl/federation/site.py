@@ -22,12 +22,11 @@ from ppmarl.federation.links import log
 from ppmarl.federation.record import RECORD, Record, Saved, read_record
 from ppmarl.federation.transport import Transport
 from ppmarl.runs.folder import Checkpoint, Manifest, RunFolder
-from ppmarl.runs.loop import Training
+from ppmarl.runs.loop import Report, Training
 from ppmarl.runs.metrics import Progress
 from ppmarl.runs.planning import Plan
 from ppmarl.runs.training import own_torch_state
 
-Report = Callable[[Progress], None] | None
 ROUNDS_IN_AN_EPOCH = 1 << 32
 MOST_EPOCHS = 1 << 31
 _CHECKPOINTS_KEPT = 3  # No party can be more than two ahead of another.
@@ -51,6 +50,10 @@ class Site:
 
     def manifest(self) -> Manifest | None:
         return self.folder.read_manifest() if self.folder.holds_run else None
+
+    @property
+    def resumed(self) -> RunFolder | None:
+        return self.folder if self.folder.holds_run else None
 
     def save_record(self) -> None:
         self.folder.write_json(RECORD, self.record)
@@ -114,24 +117,24 @@ class Site:
         plan = dataclasses.replace(plan, manifest=replace(plan.manifest, checkpoint=checkpoint))
         record.saved = record.saved[: record.saved.index(saved) + 1] if saved else []
         record.run, record.epoch = start.run, start.epoch
-        self.folder.write_manifest(plan.manifest)
+        self.folder.open_run(plan.manifest, record.party, plan.task.arguments)
         self.save_record()
         if transport.coordinates:  # Only now that no restart can use this epoch again.
             for link in transport.links.values():
                 link.send(start)
         update = start.mark[0] if start.mark else 0
         log.info("epoch %d starts after update %d; absent: %s", start.epoch, update, start.absent)
-        with own_torch_state(plan.session.config.threads), ExitStack() as stack:
+        with own_torch_state(plan.session.config.run.threads), ExitStack() as stack:
             training = _Epoch(plan, self.folder, time.process_time(), stack, transport, agents)
             training.site, training.start = self, start
             training.last_update = min(start.last_update, training.last_update)
-            for party in training.driver.parties.values():
+            for party in training.parties.parties.values():
                 party.round_offset = start.epoch * ROUNDS_IN_AN_EPOCH
             if saved and start.mark and saved.mark != start.mark:
                 training.update = update
-                for agent in training.driver.agents:
+                for agent in training.parties.agents:
                     agent.catch_up(update)
-            training.driver.set_up(start.absent)
+            training.parties.set_up(start.absent)
             yield training
 
     def run(self, training: Training, after_update: Callable[[], None] = lambda: None) -> None:

@@ -1,24 +1,24 @@
 """What a party takes from the coordinator's settings, and what it refuses."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
-
-import msgspec
+from typing import Any
 
 from ppmarl.algorithms.budget import USUAL_DELTA
-from ppmarl.config import ENCRYPTED_ALGORITHMS, Config, CriticName, make_config
+from ppmarl.config import Config, PrivacySettings, TeamSettings, as_stored
 from ppmarl.errors import ConfigError
 from ppmarl.federation.control import Start
 from ppmarl.federation.faults import FederationError
 from ppmarl.protocol.session import FEWEST_MEMBERS, Session
+from ppmarl.runs.algorithms import PRIVATE, check_given, load_algorithm
+from ppmarl.team.critics import CRITICS, CriticSettings
 
 LOCAL_KEYS = frozenset(
     {"actor_module", "critic_module", "aggregator", "attacks", "env_args"}
-    | {"device", "threads", "tensorboard"}
+    | {"device", "threads", "workers", "tensorboard"}
 )
 """These name code, files or hardware, so nobody takes them from another."""
 _RANKED_KEYS = {"scheme", "scheme_args", "critic", "dp", "epsilon", "delta", "release_loss"}
-_CRITICS = get_args(CriticName)  # Each gives away more than the one before.
+_RANKED_RECORDS = (TeamSettings, PrivacySettings, CriticSettings)
 _AT_LEAST_AS_STRONG = {
     "none": ("none", "release", "reward", "sgd"),
     "release": ("release", "reward", "sgd"),
@@ -27,56 +27,59 @@ _AT_LEAST_AS_STRONG = {
 }
 
 
-def check_algorithm(config: Config) -> None:
-    if config.algo not in ENCRYPTED_ALGORITHMS:
-        raise ConfigError(f"a federation runs ppmarl or fedavg; {config.algo} is a baseline")
-
-
 def own_terms(given: Mapping[str, Any]) -> Config:
     """A party's terms are the usual defaults, except where its owner says otherwise."""
-    needs: dict[str, Any] = {"local_steps": 1, "actor_every": 1}  # As dp sgd does.
-    if given.get("algo", "ppmarl") != "ppmarl":
-        needs["dp"] = "none"
-    terms = make_config(needs | {k: v for k, v in given.items() if k in {*_RANKED_KEYS, "algo"}})
-    check_algorithm(terms)
-    return terms
+    check_given(given)
+    if not (algorithm := load_algorithm(name := given.get("algo", PRIVATE[0]))).federates:
+        raise ConfigError(f"a federation runs a private learner or fedavg; {name} is a baseline")
+    ranked = {key: value for key, value in given.items() if key in _RANKED_KEYS}
+    return Config(_RANKED_RECORDS, ranked, algorithm.fixed)
 
 
 def local_settings(start: Start, given: Mapping[str, Any]) -> dict[str, Any]:
     """The session's settings with this party's local ones. Nothing is imported to find them."""
     offered = {key: value for key, value in start.settings.items() if key not in LOCAL_KEYS}
-    config, terms = make_config(offered), own_terms(given)
-    check_algorithm(config)
+    team, terms = Config([TeamSettings], offered).team, own_terms(given).team
+    agreed = [given["algo"]] if "algo" in given else PRIVATE
+    if offered.get("algo") not in agreed:
+        _refuse("algo", offered.get("algo"), " or ".join(agreed))
     harmless = [(terms.scheme, terms.scheme_args), ("ckks", {}), ("none", {})]
-    if (config.scheme, config.scheme_args) not in harmless:
+    if (team.scheme, team.scheme_args) not in harmless:
         raise FederationError(
-            f"refused the session: it would load scheme {config.scheme!r} with arguments "
-            f"{config.scheme_args}; to allow that, give the same settings here"
+            f"refused the session: it would load scheme {team.scheme!r} with arguments "
+            f"{team.scheme_args}; to allow that, give the same settings here"
         )
     return offered | {key: value for key, value in given.items() if key in LOCAL_KEYS}
+
+
+def check_sharing(session: Session, given: Mapping[str, Any], known: bool) -> None:
+    """For the party that pays the rewards. `shared_reward` takes away their cover."""
+    if session.config.rewards.shared_reward and not given.get("shared_reward", known):
+        _refuse("shared_reward", True, False)
 
 
 def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
     """Refuse a session that protects this agent less than its owner agreed to."""
     config, terms = session.config, own_terms(given)
-    budgeted = terms.dp != "none" and bool(session.allowances)
+    offered, agreed = config.flat(), terms.flat()
+    privacy, critic, own_critic = config.privacy, config[CriticSettings], terms[CriticSettings]
+    budgeted = terms.privacy.dp != "none" and bool(session.allowances)
     delta = max((allowance.delta for allowance in session.allowances.values()), default=0.0)
     weaker = {
-        "algo": config.algo != terms.algo,
-        "scheme": terms.scheme != "none" and config.scheme != terms.scheme,
-        "critic": _CRITICS.index(config.critic) > _CRITICS.index(terms.critic),
-        "dp": config.dp not in _AT_LEAST_AS_STRONG[terms.dp],
-        "release_loss": config.release_loss and not terms.releases_anything,
-        "epsilon": budgeted and config.epsilon > terms.epsilon,
+        "scheme": terms.team.scheme not in ("none", config.team.scheme),
+        "critic": CRITICS.index(critic.critic) > CRITICS.index(own_critic.critic),
+        "dp": privacy.dp not in _AT_LEAST_AS_STRONG[terms.privacy.dp],
+        "release_loss": critic.release_loss and not own_critic.releases,
+        "epsilon": budgeted and privacy.epsilon > terms.privacy.epsilon,
     }
     for key in (key for key, is_weaker in weaker.items() if is_weaker):
-        _refuse(key, getattr(config, key), getattr(terms, key))
-    if budgeted and delta > (terms.delta or USUAL_DELTA):
-        _refuse("delta", delta, terms.delta or USUAL_DELTA)
-    pinned = {k: v for k, v in given.items() if k not in _RANKED_KEYS | LOCAL_KEYS}
-    wanted = make_config(msgspec.to_builtins(config) | pinned)
-    for key in (key for key in pinned if getattr(wanted, key) != getattr(config, key)):
-        _refuse(key, getattr(config, key), pinned[key])
+        _refuse(key, offered[key], agreed[key])
+    if budgeted and delta > (terms.privacy.delta or USUAL_DELTA):
+        _refuse("delta", delta, terms.privacy.delta or USUAL_DELTA)
+    pinned = as_stored({k: v for k, v in given.items() if k not in _RANKED_KEYS | LOCAL_KEYS})
+    wanted = config.changed(**pinned).flat()
+    for key in (key for key in pinned if key not in offered or wanted[key] != offered[key]):
+        _refuse(key, offered.get(key), pinned[key])
     team = session.team_of(agent)
     if 1 < len(team) < min(FEWEST_MEMBERS, len(session.addresses)) and "teams" not in given:
         raise FederationError(
@@ -87,5 +90,5 @@ def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
 
 def _refuse(key: str, offered: Any, agreed: Any) -> None:
     raise FederationError(
-        f"refused the session: it has {key} = {offered!r}, and this agent agreed to {agreed!r}"
+        f"refused the session: it has {key} = {offered!r}, and this party agreed to {agreed!r}"
     )

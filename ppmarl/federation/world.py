@@ -1,31 +1,24 @@
 """`ppmarl world`: the simulator that agents dial. It hears of the coordinator only from them."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
-from torch import nn
-
-from ppmarl.arrays import Array
+from ppmarl.config import given_settings
 from ppmarl.errors import PeerError, TaskError
 from ppmarl.federation.control import Finished, Start, Welcome
 from ppmarl.federation.defaults import WORLD_ADDRESS, Timing
 from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import Change, Event, Link, Listener
 from ppmarl.federation.roster import read_identity
-from ppmarl.federation.site import Report, Site
-from ppmarl.federation.terms import local_settings, own_terms
+from ppmarl.federation.site import Site
+from ppmarl.federation.terms import check_sharing, local_settings, own_terms
 from ppmarl.federation.transport import Transport, content_of, out_of_turn
-from ppmarl.nn.actor import Actor
-from ppmarl.protocol.driver import LocalDriver
-from ppmarl.protocol.party import WORLD, Script
+from ppmarl.protocol.party import WORLD
 from ppmarl.protocol.session import FEWEST_MEMBERS, agent_address
-from ppmarl.protocol.world import World
-from ppmarl.runs.evaluation import score_policy
-from ppmarl.runs.planning import given_settings, make_plan
-from ppmarl.runs.policy import Policy
-from ppmarl.runs.tasks import EnvSource, Task, open_task
+from ppmarl.runs.loop import Report
+from ppmarl.runs.planning import make_plan
+from ppmarl.runs.tasks import EnvSource, open_task
+from ppmarl.simulation.task import Task
 
 
 def run_world(
@@ -44,7 +37,7 @@ def run_world(
     given = given_settings(settings, config)
     own_terms(given)
     task = open_task(env, given.get("env_args", {}))
-    if task.batch is None:
+    if not task.simulated:
         raise TaskError("logs need no world: give each agent its own with --env logs")
     if (agents := len(task.spec.agents)) != board.identity.roster.agents:
         raise TaskError(
@@ -53,24 +46,6 @@ def run_world(
     site = Site(WORLD, Path(out), timing, progress)
     with site.claimed(), board.listening():
         return site.run_epochs(_Host(site, board, task, given).epoch)
-
-
-class _AskingPolicy(Policy):
-    """The agents keep their networks, so the world scores them by asking for actions."""
-
-    def __init__(self, driver: LocalDriver, task: Task) -> None:
-        super().__init__([Actor(agent, nn.Identity()) for agent in task.spec.agents], ())
-        self._driver, self._world = driver, cast(World, driver.world)
-
-    def act(self, flat: Mapping[str, Array]) -> dict[str, Array]:
-        observations, actions = [flat[name] for name in self.actors], []
-
-        def ask() -> Script[None]:
-            present = np.ones((len(observations), len(observations[0])), bool)
-            actions.extend((yield from self._world.ask(observations, present)))
-
-        self._driver.run("execution", [(self._world, ask())])
-        return dict(zip(self.actors, actions, strict=True))
 
 
 class _Host:
@@ -117,15 +92,14 @@ class _Host:
     def _play(self, start: Start, transport: Transport) -> None:
         site, task = self.site, self._task
         site.check_start(start)
+        task.follow(start.task.agents)
         if start.task.agents != task.spec.agents:
             raise FederationError("the coordinator's task has other agents or spaces than this one")
-        plan = make_plan(task, local_settings(start, self._given), resumed=site.manifest())
+        plan = make_plan(task, local_settings(start, self._given), resumed=site.resumed)
+        check_sharing(plan.session, self._given, known=task.shared_reward)
         with site.training(plan, start, site.saved_at(start), transport) as training:
             site.run(training)
-            driver, world = training.driver, cast(World, training.driver.world)
-            episodes = plan.session.config.eval_episodes
-            training.summarise(score_policy(_AskingPolicy(driver, task), task, episodes))
-            driver.run("execution", [(world, world.dismiss())])
+            training.finish()
         open_links = set(transport.links)
         while (event := transport.next_event(open_links)).content is Change.CLOSED:
             if not (open_links := open_links - {event.link.peer}):

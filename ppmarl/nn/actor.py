@@ -5,11 +5,15 @@ import torch
 from torch import Tensor, nn
 
 from ppmarl.arrays import Array
-from ppmarl.envs.drone.networks import PairwiseActor, describe
 from ppmarl.nn.heads import make_head
+from ppmarl.nn.networks import Describing, Network
+from ppmarl.nn.recurrent import RecurrentNetwork, advance, state_size
+from ppmarl.nn.scaling import OUTLIER, RunningMoments
 from ppmarl.simulation.spaces import AgentSpec
 
-_FEATURE_LIMIT = 10.0
+
+def to_array(tensor: Tensor) -> Array:
+    return tensor.numpy(force=True)
 
 
 class Actor(nn.Module):
@@ -18,39 +22,82 @@ class Actor(nn.Module):
 
     def __init__(self, spec: AgentSpec, network: nn.Module) -> None:
         super().__init__()
-        self.spec = spec
-        self.network = network
-        self.head = make_head(spec.action)
-        low, high = np.concatenate([field.bounds() for field in spec.observation], axis=1)
-        bounded = np.isfinite(low) & np.isfinite(high) & (high > low)
-        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        self.register_buffer("shift", torch.tensor((low + high) / 2, dtype=torch.float32))
-        self.register_buffer("scale", torch.tensor(2 / (high - low), dtype=torch.float32))
+        self.spec, self.network, self.head = spec, network, make_head(spec.action)
+        self.state_size, self._feature_width = state_size(network), spec.feature_width
+        self.moments = RunningMoments(spec.observation)
+        self.clamps = False
+        """Outliers are cut off, not compressed, as 0.2.0 trained it. Rescaling ends this."""
+        for name, values in zip(("shift", "scale"), self.moments.shift_and_scale(), strict=True):
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
+
+    def tensor(self, values: Array) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self.shift.device)
+
+    def rescale(self, shift: Array, scale: Array) -> None:
+        self.shift.copy_(self.tensor(shift))
+        self.scale.copy_(self.tensor(scale))
+        self.clamps = False
 
     def standardise(self, observations: Array) -> None:
-        """Rescale Box features by their spread in `observations`, instead of by their bounds."""
-        start = 0
-        for field in self.spec.observation:
-            columns = slice(start, start := start + field.width)
-            values = observations[:, columns].astype(float)
-            if field.kind == "choice" or not len(values):
-                continue
-            # One mean and spread for a whole image, so that filters see the same thing everywhere.
-            axis = None if field.kind == "image" else 0
-            mean, spread = values.mean(axis=axis), values.std(axis=axis)
-            varies = torch.as_tensor(spread > 1e-6 * np.abs(mean))
-            measured = torch.as_tensor(1 / np.maximum(spread, 1e-30), dtype=torch.float32)
-            self.shift[columns] = torch.as_tensor(mean, dtype=torch.float32)
-            self.scale[columns] = torch.where(varies, measured, self.scale[columns].cpu())
+        """Count these among all that it has observed, and scale its inputs by them."""
+        if not isinstance(self.network, Describing):
+            self.moments.add(observations)
+            self.rescale(*self.moments.shift_and_scale())
 
     def split(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Flat observations -> the networks' features, and the action mask."""
-        width = self.spec.feature_width
-        if isinstance(self.network, PairwiseActor):  # Rescaling would distort the geometry.
-            return describe(observations, self.network.targets), observations[..., width:]
-        features = (observations[..., :width] - self.shift) * self.scale
-        return features.clamp(-_FEATURE_LIMIT, _FEATURE_LIMIT), observations[..., width:]
+        width = self._feature_width
+        raw, mask = observations[..., :width], observations[..., width:]
+        if isinstance(self.network, Describing):
+            return self.network.describe(raw), mask
+        features = (raw - self.shift) * self.scale
+        if not torch.compiler.is_compiling() and features.abs().max() <= OUTLIER:
+            return features, mask
+        usual = features.clamp(-OUTLIER, OUTLIER)
+        return usual if self.clamps else usual + (features - usual).asinh(), mask
 
-    def forward(self, observations: Tensor) -> Tensor:
+    def forward(
+        self, observations: Tensor, state: Tensor | None = None
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """The greedy action. With memory, it also takes and gives the state."""
         features, mask = self.split(observations)
-        return self.head.to_env(self.head.greedy(self.network(features), mask))
+        if state is None:
+            return self.head.to_env(self.head.greedy(self.network(features), mask))
+        outputs, following = self.network(features, state)
+        return self.head.to_env(self.head.greedy(outputs, mask)), following
+
+
+class Acting:
+    """An actor at work in several copies of a task, with its memory of each one's episode."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self.state = actor.tensor(np.zeros((0, actor.state_size)))
+        # Switching modes takes as long as a small network does, and ppmarl's own have none.
+        self._modal = not isinstance(actor.network, Network | RecurrentNetwork)
+
+    @torch.no_grad()
+    def look(self, observations: Array, present: Array, starting: Array) -> tuple[Tensor, Tensor]:
+        """The network's outputs, and the action mask."""
+        actor, network = self._actor, self._actor.network
+        features, mask = actor.split(actor.tensor(observations))
+        if switching := self._modal and network.training:
+            network.eval()
+        if not actor.state_size:
+            outputs = network(features)
+        else:
+            if len(self.state) != len(features):
+                self.state = features.new_zeros(len(features), actor.state_size)
+            flags = (torch.tensor(x, device=features.device) for x in (starting, present))
+            outputs, self.state = advance(network, features, self.state, *flags)
+        if switching:
+            network.train()
+        return outputs, mask
+
+    def choose(self, outputs: Tensor, mask: Tensor, rng: np.random.Generator | None) -> Array:
+        """The environment's action: the greedy one or, given `rng`, a draw among the choices."""
+        head = self._actor.head
+        if rng is None:
+            return to_array(head.to_env(head.greedy(outputs, mask)))
+        no_spread = outputs.new_full((head.spread_width,), -torch.inf)
+        return to_array(head.to_env(head.from_draw(head.sample(outputs, no_spread, mask, rng))))

@@ -12,9 +12,9 @@ from opacus.validators import ModuleValidator
 from torch import Tensor, nn
 
 from ppmarl import randomness
-from ppmarl.config import USUAL_ADAM, Optimising
 from ppmarl.errors import ConfigError
-from ppmarl.nn.trainable import Trainable, flatten
+from ppmarl.nn.optimisers import OptimiserSettings, flatten
+from ppmarl.nn.trainable import USUAL_ADAM, Trainable
 
 _NOISE_DRAWS = 4  # As Opacus's secure mode does: one draw's low bits can give it away.
 
@@ -37,11 +37,10 @@ class PrivateTrainable(Trainable):
         device: str,
         clipping: Clipping,
         input_widths: list[int],
-        optimising: Optimising = USUAL_ADAM,
+        settings: OptimiserSettings = USUAL_ADAM,
     ) -> None:
-        super().__init__(module, device, optimising)
+        super().__init__(module, device, settings)
         self.clipping = clipping
-        self.by_hand = None  # Every gradient must come from `gradient`, which clips and noises.
         self._layers = [
             layer
             for layer in module.modules()

@@ -1,15 +1,14 @@
-"""The default networks, and the checks on a user's own."""
+"""The default networks."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from ppmarl.errors import ConfigError
 from ppmarl.nn.images import IMAGE_FEATURES, ImageEncoder
-from ppmarl.simulation.spaces import AgentSpec, Field
+from ppmarl.simulation.spaces import Field
 
 _JOINT_UNITS = 32
 
@@ -36,6 +35,9 @@ class Network(nn.Module):
         encoded = sum(IMAGE_FEATURES if field.kind == "image" else field.width for field in fields)
         self.layers = mlp(encoded + extra_inputs, hidden, outputs)
 
+    def scale_first_layer(self, factor: float) -> None:
+        next(self.layers.parameters()).detach().mul_(factor)
+
     def forward(self, features: Tensor, *extra: Tensor) -> Tensor:
         parts = [features]
         if self.has_images:
@@ -44,6 +46,13 @@ class Network(nn.Module):
         parts += extra
         outputs: Tensor = self.layers(torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0])
         return outputs
+
+
+class Describing(nn.Module, ABC):
+    """A network that makes its own features from raw observations, which are then not rescaled."""
+
+    @abstractmethod
+    def describe(self, observations: Tensor) -> Tensor: ...
 
 
 class FederatedQ(nn.Module):
@@ -61,45 +70,3 @@ class FederatedQ(nn.Module):
     def combine(self, own: Tensor, others: Sequence[Tensor]) -> Tensor:
         correction: Tensor = self.joint(torch.cat([own, *others], dim=-1))
         return own + correction
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """Builds an agent's networks, from the user's own factories where there are any."""
-
-    hidden: Sequence[int]
-    q_size: int = 1
-    actor_factory: Callable[[int, int], nn.Module] | None = None
-    critic_factory: Callable[[int, int, int], nn.Module] | None = None
-
-    def actor(self, spec: AgentSpec) -> nn.Module:
-        sizes = (spec.feature_width, spec.action.width)
-        if self.actor_factory:
-            return _tried("actor_module", spec, self.actor_factory, sizes)
-        return Network(spec.observation, 0, self.hidden, spec.action.width)
-
-    def federated_q(self, spec: AgentSpec, teammates: Sequence[AgentSpec]) -> FederatedQ:
-        shared = sum(teammate.action.width for teammate in teammates)
-        return FederatedQ(self.actor(spec), spec.action.width, shared)
-
-    def critic(self, spec: AgentSpec) -> nn.Module:
-        sizes = (spec.feature_width, spec.action.width, self.q_size)
-        if self.critic_factory:
-            return _tried("critic_module", spec, self.critic_factory, sizes)
-        return Network(spec.observation, spec.action.width, self.hidden, self.q_size)
-
-
-def _tried(
-    setting: str, spec: AgentSpec, factory: Callable[..., nn.Module], sizes: tuple[int, ...]
-) -> nn.Module:
-    """Build a user's module and run it once: `sizes` are its inputs' widths, then its output's."""
-    try:
-        module = factory(*sizes).eval()
-        shape = tuple(module(*(torch.zeros(2, size) for size in sizes[:-1])).shape)
-    except Exception as error:
-        raise ConfigError(f"{setting}{sizes} failed for {spec.name}: {error!r}") from error
-    if shape != (2, sizes[-1]):
-        raise ConfigError(
-            f"{setting} gave {spec.name} shape {shape} for 2 rows, not {(2, sizes[-1])}"
-        )
-    return module.train()

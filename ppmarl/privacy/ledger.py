@@ -25,6 +25,8 @@ class Allowance(Struct, frozen=True):
     """Units retire after `limit` uses while new ones arrive, so the count may pass the limit."""
     failure_delta: float = 0.0
     """The part of δ set aside for events that the accountant does not model."""
+    per_member: bool = False
+    """Each member noises its own rewards. Otherwise one member a step does, for the whole team."""
 
     def cost(self, uses: int) -> tuple[float, float]:
         worst = min(uses, self.limit) * self.copies
@@ -74,3 +76,12 @@ class Ledger:
         if (record.format, record.allowances) != (FORMAT, self.allowances):
             raise RunFolderError("a ledger belongs to another run, or to a later ppmarl")
         self.uses = record.uses
+
+    def check_covers(self, uses: Mapping[str, int], owner: str) -> None:
+        """Refuse a ledger that has paid for less than a checkpoint had already used."""
+        for name, due in uses.items():
+            if (paid := self.uses.get(name, due)) < due:
+                raise RunFolderError(
+                    f"{owner}'s ledger is older than its checkpoint: it records {paid} uses of "
+                    f"the {name} budget, where {due} were spent; put the latest ledger.json back"
+                )

@@ -1,4 +1,4 @@
-"""Everything that one party can say to another. protocols/messages.md is the specification."""
+"""What one party can say to another. protocols/messages.md is the specification."""
 
 from msgspec import Struct
 
@@ -26,8 +26,9 @@ class Round(Message):
 
 
 class Upload(Message):
+    """A member's inputs to a learned global critic."""
+
     ciphertexts: list[bytes]
-    releasing: bool
 
 
 class SignQuery(Message):
@@ -41,7 +42,12 @@ class Signs(Message):
 class Reply(Message):
     ciphertext: bytes
     plain_slopes: list[float]
-    releasing: bool
+
+
+class Offer(Message):
+    """From a member: it can pay for a release. From the coordinator: all can."""
+
+    willing: bool
 
 
 class Factors(Message):
@@ -88,6 +94,10 @@ class Total(Message):
 class Observe(Message):
     observations: Array
     present: Array
+    starting: Array
+    """Which copies are at the first step of an episode."""
+    sampled: bool = False
+    """While scoring: draw each choice from the policy, instead of taking the likeliest."""
 
 
 class Act(Message):
@@ -102,22 +112,19 @@ class Outcome(Message):
 
 
 class Scored(Message):
-    """The world needs no more actions for the final score."""
+    """The world needs no more actions for this score."""
 
-
-class Experience(Message):
-    """Baselines only: an agent's rows, in the clear."""
-
-    arrays: list[Array]
-
-
-class Gradients(Message):
-    """Baselines only."""
-
-    arrays: list[Array]
+    sampled: bool
+    """How the actions behind the score were chosen."""
+    best: bool
+    """No earlier policy of the run scored as well."""
 
 
 class Values(Message):
-    """FedQ only: what an agent tells its teammates, in the clear."""
+    """What an agent tells a teammate, which that teammate reads."""
 
     arrays: list[Array]
+
+
+MESSAGES = tuple(Message.__subclasses__())
+"""Those that any algorithm may use. An algorithm can declare more."""

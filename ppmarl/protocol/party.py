@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from ppmarl.arrays import Array, State
 from ppmarl.errors import PeerError, SchemeError
-from ppmarl.protocol.messages import EvaluationKey, Message, TeamSecret
-from ppmarl.protocol.wire import Envelope, Frame, read_frame, write_frame
+from ppmarl.protocol.messages import MESSAGES, EvaluationKey, Message, TeamSecret
+from ppmarl.protocol.wire import Envelope, Frame, Kinds, read_frame, write_frame
 
 Result = TypeVar("Result")
 Script = Generator[Any, None, Result]
@@ -21,8 +21,8 @@ _MOST_WAITING = 4
 
 
 class Party:
-    def __init__(self, name: str, peers: Sequence[str]) -> None:
-        self.name = name
+    def __init__(self, name: str, peers: Sequence[str], kinds: Kinds = MESSAGES) -> None:
+        self.name, self._kinds = name, kinds
         self.round_id = 0
         self.round_offset = 0
         """Added to the round on the wire, so that going back to a checkpoint repeats none."""
@@ -32,6 +32,8 @@ class Party:
         self.learning: AbstractContextManager[object] = nullcontext()
         """Entered around work on networks, so that a driver can time the exchange apart."""
         self.key_ids: dict[str, bytes] = {}
+        self.beside: set[str] = set()
+        """Peers in this process that take its messages as they are: the world, or its agents."""
         self._peers = set(peers)
         self._inbox: defaultdict[str, deque[Frame]] = defaultdict(deque)
         self._outbox: list[Envelope] = []
@@ -46,7 +48,7 @@ class Party:
         """This party's part in `steps` steps of the task."""
         yield from ()
 
-    def lead_round(self, round_id: int) -> Script[None]:
+    def run_round(self, round_id: int) -> Script[None]:
         """This party's part in one exchange."""
         yield from ()
 
@@ -64,7 +66,9 @@ class Party:
 
     def receive(self, sender: str, data: bytes) -> list[Envelope]:
         """`sender` is who the link says it is. A frame refused at the door changes nothing."""
-        frame = read_frame(sender, data)
+        return self.accept(sender, read_frame(sender, data, self._kinds))
+
+    def accept(self, sender: str, frame: Frame) -> list[Envelope]:
         if sender not in self._peers or (frame.sender, frame.recipient) != (sender, self.name):
             raise PeerError(
                 sender, f"{self.name} takes none from {frame.sender} to {frame.recipient}"
@@ -94,8 +98,9 @@ class Party:
         key_id, sequence = self.key_ids.get(recipient, b""), self._sent[recipient]
         self._sent[recipient] += 1
         round_id = self.round_offset + self.round_id
-        data = write_frame(Frame(self.name, recipient, key_id, round_id, sequence, message))
-        self._outbox.append(Envelope(self.name, recipient, type(message).__name__, data))
+        frame = Frame(self.name, recipient, key_id, round_id, sequence, message)
+        content = (b"", frame) if recipient in self.beside else (write_frame(frame), None)
+        self._outbox.append(Envelope(self.name, recipient, type(message).__name__, *content))
 
     def coming(self, sender: str) -> Script[Message]:
         """The sender's next message, which stays to be read."""

@@ -4,26 +4,23 @@ import functools
 import operator
 import struct
 import zlib
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec import Struct, msgpack
 
 from ppmarl.errors import PeerError
-from ppmarl.protocol.messages import Message
+from ppmarl.protocol.messages import MESSAGES, Message
 
 Shape = TypeVar("Shape")
-VERSION = 2
+VERSION = 3
 LARGEST_FRAME = 1 << 30
 _HEADER = struct.Struct("<4sHI")
 _MAGIC = b"PPMA"
 _DTYPES = ("|b1", "|u1", "<i8", "<f4", "<f8")
 
-if TYPE_CHECKING:
-    AnyMessage = Message
-else:
-    AnyMessage = functools.reduce(operator.or_, Message.__subclasses__())
+Kinds = tuple[type[Message], ...]
 
 
 class Frame(Struct, frozen=True, array_like=True):
@@ -33,7 +30,7 @@ class Frame(Struct, frozen=True, array_like=True):
     round_id: int
     sequence: int
     """How many frames this sender has sent this recipient before."""
-    message: AnyMessage
+    message: Message
 
 
 class Envelope(NamedTuple):
@@ -43,6 +40,8 @@ class Envelope(NamedTuple):
     recipient: str
     kind: str
     data: bytes
+    frame: Frame | None = None
+    """In place of `data`, between the world and an agent in one process."""
 
 
 class _Tag(Struct, array_like=True):
@@ -74,7 +73,6 @@ def _unpack_array(kind: Any, packed: Any) -> Any:
 
 
 _ENCODER = msgpack.Encoder(enc_hook=_pack_array)
-_DECODER = msgpack.Decoder(Frame, dec_hook=_unpack_array)
 _OUTLINE_DECODER = msgpack.Decoder(_Outline)
 
 
@@ -83,8 +81,17 @@ def write_frame(frame: Frame) -> bytes:
     return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body)) + body
 
 
-def read_frame(sender: str, data: bytes) -> Frame:
-    return _read(sender, data, _DECODER)
+@functools.cache
+def _decoder(kinds: Kinds) -> "msgpack.Decoder[Any]":
+    fields = [("message", functools.reduce(operator.or_, kinds))]
+    frame = msgspec.defstruct("Frame", fields, bases=(Frame,))
+    return msgpack.Decoder(frame, dec_hook=_unpack_array)
+
+
+def read_frame(sender: str, data: bytes, kinds: Kinds = MESSAGES) -> Frame:
+    """A message of any kind but these is malformed."""
+    frame: Frame = _read(sender, data, _decoder(kinds))
+    return frame
 
 
 def kind_of(sender: str, data: bytes) -> str:

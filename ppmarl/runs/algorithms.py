@@ -1,30 +1,87 @@
-"""Which parties each algorithm has."""
+"""The table of algorithms, and which settings each takes."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import functools
+import pkgutil
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from ppmarl.algorithms.agent import Agent, Belongings
-from ppmarl.algorithms.ddpg import DdpgAgent
-from ppmarl.algorithms.facmac import FacmacAgent, FacmacCoordinator
-from ppmarl.algorithms.fedavg import FedAvgAgent, FedAvgCoordinator
-from ppmarl.algorithms.fedq import FedQAgent
-from ppmarl.algorithms.maddpg import MaddpgAgent, MaddpgCoordinator
-from ppmarl.protocol.session import Session
-from ppmarl.team.coordinator import Coordinator
-from ppmarl.team.critic_coordinator import PrivateCoordinator
-from ppmarl.team.exchange import PrivateAgent
+from ppmarl.algorithms import Algorithm
+from ppmarl.config import Config, as_stored, check_keys, keys_of
+from ppmarl.errors import ConfigError
+from ppmarl.plugins import with_plug_ins
+from ppmarl.simulation.task import Settings, Task
 
-
-class Roles(NamedTuple):
-    agent: Callable[[Session, int, Belongings], Agent]
-    coordinator: Callable[[Session], Coordinator] | None
-
-
-ALGORITHMS = {
-    "ppmarl": Roles(PrivateAgent, PrivateCoordinator),
-    "ddpg": Roles(DdpgAgent, None),
-    "maddpg": Roles(MaddpgAgent, MaddpgCoordinator),
-    "facmac": Roles(FacmacAgent, FacmacCoordinator),
-    "fedq": Roles(FedQAgent, None),
-    "fedavg": Roles(FedAvgAgent, FedAvgCoordinator),
+ENTRY_POINT_GROUP = "ppmarl.algorithms"
+BUILT_IN = {
+    "ppmarl": "ppmarl.algorithms.off_policy:PPMARL",
+    "ddpg": "ppmarl.algorithms.off_policy:DDPG",
+    "maddpg": "ppmarl.algorithms.baselines.maddpg:MADDPG",
+    "facmac": "ppmarl.algorithms.baselines.facmac:FACMAC",
+    "fedq": "ppmarl.algorithms.baselines.fedq:FedQ",
+    "fedavg": "ppmarl.algorithms.baselines.fedavg:FedAvg",
 }
+PRIVATE = ("ppmarl",)
+"""Those that a run gets, and that a federation's agent accepts, unless told otherwise."""
+
+
+def load_algorithm(name: Any) -> Algorithm:
+    table = BUILT_IN if str(name) in BUILT_IN else with_plug_ins(BUILT_IN, ENTRY_POINT_GROUP)
+    if not isinstance(name, str) or name not in table:
+        raise ConfigError(f"bad setting algo = {name!r}: it must be one of {', '.join(table)}")
+    try:
+        algorithm = pkgutil.resolve_name(table[name])()
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"algorithm {name!r} failed to load: {error!r}") from error
+    if not isinstance(algorithm, Algorithm):
+        raise ConfigError(f"algorithm {name!r} is not a subclass of ppmarl.algorithms.Algorithm")
+    return algorithm
+
+
+def default_algorithm(task: Task, given: Mapping[str, Any]) -> str:
+    return PRIVATE[0]
+
+
+@functools.cache
+def _general_defaults() -> Settings:
+    """Of every key of a built-in algorithm."""
+    kinds = {kind: None for name in BUILT_IN for kind in load_algorithm(name).settings}
+    return Config(kinds, {}).flat()
+
+
+def known_keys() -> list[str]:
+    return list(_general_defaults())
+
+
+def keys_used(algorithm: Algorithm) -> set[str]:
+    return set(keys_of(algorithm.settings)) - {*algorithm.fixed, *algorithm.unused}
+
+
+def check_given(given: Mapping[str, Any]) -> None:
+    """Refuse a key that no algorithm knows, before anything slow is done."""
+    own = keys_of(load_algorithm(given["algo"]).settings) if "algo" in given else []
+    check_keys(given, [*known_keys(), *own])
+
+
+def configure(algorithm: Algorithm, defaults: Settings, given: Mapping[str, Any]) -> Config:
+    """A key that the algorithm would ignore is refused, unless it only repeats a default."""
+    used = keys_used(algorithm)
+    harmless = _general_defaults() | as_stored(defaults) | dict(algorithm.fixed)
+    name = (defaults | dict(given))["algo"]
+    for key, value in as_stored({k: x for k, x in given.items() if k not in used}).items():
+        if value != harmless.get(key):
+            users = [x for x in BUILT_IN if key in keys_used(load_algorithm(x))]
+            raise ConfigError(
+                f"algo {name} cannot use {key} = {value!r}; leave {key} out"
+                + f", or use algo {' or '.join(users)}" * bool(users)
+            )
+    return Config(algorithm.settings, defaults | dict(given), algorithm.fixed)
+
+
+def settings_for(name: str, given: Mapping[str, Any], among: Collection[str]) -> Settings:
+    """For a command that runs several algorithms: the keys that this one uses.
+
+    A key that none of them uses stays, and so is refused.
+    """
+    own = keys_used(load_algorithm(name))
+    anyones = {key for other in among for key in keys_used(load_algorithm(other))}
+    return {key: x for key, x in given.items() if key in own or key not in anyones} | {"algo": name}

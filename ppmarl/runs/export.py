@@ -9,28 +9,32 @@ import msgspec
 import torch
 
 from ppmarl.errors import ConfigError, RunFolderError
+from ppmarl.nn.networks import FederatedQ
 from ppmarl.protocol.session import agent_address
-from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.policy import ModuleSource, load_policy
 from ppmarl.storage import write_atomically
 
 
 def export(
-    path: str | Path, *, out: str | Path | None = None, actor_module: ModuleSource = None
+    path: str | Path,
+    *,
+    out: str | Path | None = None,
+    actor_module: ModuleSource = None,
+    best: bool = False,
 ) -> dict[str, Path]:
     """Write `out/agent_N.onnx` for each agent, by default under `path/onnx`.
 
     Each maps `observation`, float32 [batch, width], to `action` as the environment takes it.
+    An actor with memory also maps `state` to `next_state`; an episode starts from zeros.
     The model's `agent` metadata gives the agent's name and the layout of its observation.
     """
-    manifest = RunFolder(path).read_manifest()
-    if manifest.config.algo == "fedq":
+    if importlib.util.find_spec("onnxscript") is None:
+        raise ConfigError("export needs its extra: pip install '.[onnx]'")
+    policy = load_policy(path, actor_module=actor_module, best=best)
+    if any(isinstance(actor.network, FederatedQ) for actor in policy.actors.values()):
         raise ConfigError(
             "a FedQ agent needs its teammates' values to act, so it has no actor to export"
         )
-    if importlib.util.find_spec("onnxscript") is None:
-        raise ConfigError("export needs its extra: pip install '.[onnx]'")
-    policy = load_policy(path, actor_module=actor_module)
     folder = Path(out) if out else Path(path) / "onnx"
     files = {name: folder / f"{agent_address(n)}.onnx" for n, name in enumerate(policy.actors)}
     if taken := [file for file in files.values() if file.exists()]:
@@ -38,14 +42,15 @@ def export(
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists every absent add-on.
     models = {}
     for name, actor in policy.actors.items():
+        widths = [width for width in (actor.spec.observation_width, actor.state_size) if width]
         try:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 program = torch.onnx.export(
                     actor,
-                    (torch.ones(2, actor.spec.observation_width),),
-                    input_names=["observation"],
-                    output_names=["action"],
-                    dynamic_shapes=({0: "batch"},),
+                    tuple(torch.ones(2, width) for width in widths),
+                    input_names=["observation", "state"][: len(widths)],
+                    output_names=["action", "next_state"][: len(widths)],
+                    dynamic_shapes=({0: "batch"},) * len(widths),
                     dynamo=True,
                     verbose=False,
                 )

@@ -11,17 +11,19 @@ from filelock import FileLock, Timeout
 from msgspec import Struct
 
 from ppmarl.arrays import State
-from ppmarl.config import Config
+from ppmarl.config import as_stored
 from ppmarl.errors import RunFolderError
 from ppmarl.privacy.ledger import Allowance, Ledger
+from ppmarl.runs.migrations import manifest_from_1, policy_from_1
 from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.simulation.teams import Teams
-from ppmarl.storage import PARTIAL_SUFFIX, read_state, write_atomically, write_state
+from ppmarl.storage import PARTIAL_SUFFIX, Migration, read_state, write_atomically, write_state
 
-FORMAT = 1
-CHECKPOINT_FORMAT = 1
-POLICY_FORMAT = 1
+FORMAT = 2
+CHECKPOINT_FORMAT = 2
+POLICY_FORMAT = 2
 _MANIFEST, _LOCK = "run.json", ".lock"
+_ARGUMENTS = "task.json"
 
 
 class Checkpoint(Struct, frozen=True):
@@ -31,16 +33,13 @@ class Checkpoint(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True):
-    config: Config
+    config: dict[str, Any]
+    """Every setting. Its `env_args` are only those that the task calls public."""
     task: TaskSpec
     teams: Teams
     allowances: dict[str, Allowance]
     checkpoint: Checkpoint | None = None
     format: int = FORMAT
-
-
-class _Version(Struct):
-    format: int
 
 
 @contextmanager
@@ -91,22 +90,49 @@ class RunFolder:
         if not self.holds_run:
             raise RunFolderError(f"{self.path} is not a run folder: it has no {_MANIFEST}")
         try:
-            data = path.read_bytes()
-            if (found := msgspec.json.decode(data, type=_Version).format) != FORMAT:
-                raise RunFolderError(
-                    f"{path} has format {found}; this ppmarl reads format {FORMAT}"
-                )
-            return msgspec.json.decode(data, type=Manifest)
-        except (OSError, msgspec.DecodeError) as error:
-            raise RunFolderError(f"{path} is damaged: {error}") from error
+            stored = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+            if (found := stored["format"]) not in (1, FORMAT):
+                raise RunFolderError(f"{path} has format {found}; this ppmarl reads up to {FORMAT}")
+            stored = manifest_from_1(stored) if found == 1 else stored
+            manifest = msgspec.convert(stored | {"format": FORMAT}, Manifest)
+            if missing := {"algo", "env_args", "eval_episodes"} - manifest.config.keys():
+                raise KeyError(min(missing))
+        except (
+            OSError,
+            msgspec.DecodeError,
+            msgspec.ValidationError,
+            KeyError,
+            TypeError,
+        ) as error:
+            raise RunFolderError(f"{path} is damaged: {error!r}") from error
+        return manifest
+
+    def read_arguments(self) -> dict[str, Any]:
+        """The task's, from its owner's folder. Without that, only the public ones are known."""
+        for path in self.path.glob(f"*/{_ARGUMENTS}"):
+            try:
+                return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+            except (OSError, msgspec.DecodeError) as error:
+                raise RunFolderError(f"cannot read {path}: {error}") from error
+        return dict(self.read_manifest().config["env_args"])
+
+    def write_arguments(self, owner: str, arguments: Mapping[str, Any]) -> None:
+        self.of_party(owner)
+        self.write_json(f"{owner}/{_ARGUMENTS}", as_stored(arguments), private=True)
+
+    def open_run(self, manifest: Manifest, owner: str, arguments: Mapping[str, Any]) -> None:
+        """A new folder needs its manifest first. An old manifest may hold the only arguments."""
+        if not self.holds_run:
+            self.write_manifest(manifest)
+        self.write_arguments(owner, arguments)
+        self.write_manifest(manifest)
 
     def write_manifest(self, manifest: Manifest) -> None:
         self.write_json(_MANIFEST, manifest)
 
-    def write_json(self, name: str, content: Any) -> None:
-        write_atomically(
-            self.path / name, msgspec.json.format(msgspec.json.encode(content)) + b"\n"
-        )
+    def write_json(self, name: str, content: Any, *, private: bool = False) -> None:
+        text = msgspec.json.format(msgspec.json.encode(content)) + b"\n"
+        write_atomically(self.path / name, text, private=private)
 
     def of_party(self, party: str) -> Path:
         """Only its owner may read a party's folder, as checkpoints hold raw experience."""
@@ -142,11 +168,17 @@ class RunFolder:
                 if path not in kept:
                     path.unlink()
 
-    def read_checkpoint(self, party: str, update: int) -> State:
-        return read_state(self._checkpoint_path(party, update), "checkpoint", CHECKPOINT_FORMAT)
+    def read_checkpoint(self, party: str, update: int, from_1: Migration) -> State:
+        path = self._checkpoint_path(party, update)
+        return read_state(path, "checkpoint", CHECKPOINT_FORMAT, {1: from_1})
 
-    def write_policy(self, party: str, weights: State) -> None:
-        write_state(self.path / party / "policy.safetensors", "policy", POLICY_FORMAT, weights)
+    def _policy_path(self, party: str, best: bool) -> Path:
+        return self.path / party / ("best.safetensors" if best else "policy.safetensors")
 
-    def read_policy(self, party: str) -> State:
-        return read_state(self.path / party / "policy.safetensors", "policy", POLICY_FORMAT)
+    def write_policy(self, party: str, policy: State, *, best: bool = False) -> None:
+        write_state(self._policy_path(party, best), "policy", POLICY_FORMAT, policy)
+
+    def read_policy(self, party: str, *, best: bool = False) -> State:
+        if not (path := self._policy_path(party, best)).exists() and best:
+            raise RunFolderError(f"{self.path} kept no best policy; train with eval_every for one")
+        return read_state(path, "policy", POLICY_FORMAT, {1: policy_from_1})

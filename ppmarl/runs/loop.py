@@ -1,28 +1,34 @@
 """The updates of one process's parties, and what they leave in its run folder."""
 
+import functools
 import time
-from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import msgspec
 import torch
 from msgspec.structs import replace
 
-from ppmarl import randomness
-from ppmarl.algorithms.local import to_array
+import ppmarl
 from ppmarl.errors import ConfigError
-from ppmarl.protocol.driver import LocalDriver, Remote
+from ppmarl.nn.actor import to_array
+from ppmarl.protocol.driver import Remote
+from ppmarl.protocol.messages import Scored
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.protocol.session import agent_address
 from ppmarl.runs.folder import Checkpoint, RunFolder
-from ppmarl.runs.metrics import Metrics, Progress, summary_writer, write_csv
+from ppmarl.runs.metrics import Curves, Progress, summary_writer, write_csv
+from ppmarl.runs.migrations import checkpoint_from_1
 from ppmarl.runs.offline import hand_out_logs
+from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import Plan
 from ppmarl.runs.statement import Statement, make_statement
+from ppmarl.simulation.scoring import Score
 from ppmarl.storage import write_atomically
-from ppmarl.team.critic_coordinator import PrivateCoordinator
+from ppmarl.team.critics import CriticSettings
 
+Report = Callable[[Progress], None] | None
 _WORLD_STREAM, _TORCH_STREAM = 10, 11
 
 
@@ -38,104 +44,149 @@ class Training:
     ) -> None:
         """Every party is here or, given `remote`, only `agents` and the plan's simulator."""
         self.plan, self.folder, self.manifest = plan, folder, plan.manifest
-        self.session, self.config = plan.session, plan.session.config
-        self.update, self.last_update, self._cpu_origin = 0, self.config.updates, started
-        self._federated = remote is not None
-        if self.config.tensorboard:
+        self.session, self.settings = plan.session, plan.session.config.run
+        self.update, self.last_update, self._cpu_origin = 0, self.settings.updates, started
+        self._federated, self.best = remote is not None, dict[str, Any]()
+        if self.settings.tensorboard:
             summary_writer()
-        batch = None
-        # Episodes that a known seed could regenerate would be no secret, and replayed ones would
-        # meet a mechanism more often than the ledgers record.
-        private = self.config.end_to_end or (self._federated and not self.session.repeatable)
-        if plan.task.batch:
-            seed = (
-                int.from_bytes(randomness.secret()) if private else self.session.seed(_WORLD_STREAM)
-            )
-            batch = stack.enter_context(closing(plan.task.batch(self.config.copies, seed)))
+        simulator = None
+        if plan.task.simulated and not (remote and remote.coordinates):
+            seed = self.session.seed(_WORLD_STREAM) if self.session.repeatable else None
+            simulator = plan.task.simulator(self.settings.copies, seed, self.settings.workers)
+            stack.enter_context(closing(simulator))
         ledgers = {
             agent: folder.open_ledger(agent_address(agent), self.manifest)
             for agent in (agents if remote else range(len(self.session.addresses)))
         }
         self.ledgers = list(ledgers.values())
-        self.driver = LocalDriver(self.session, plan.architecture, ledgers, batch, remote)
-        if self.driver.world:
-            self.driver.world.secret_seed = private
+        self.parties = Parties(plan, ledgers, simulator, remote)
+        self._home = next(iter(self.parties.parties)) if remote else WORLD
+        """The party that owns the task here."""
+        self.scored = not (
+            plan.task.logs or (remote and (remote.coordinates or (agents and simulator)))
+        )
+        """Its parties take part in scoring, which needs a world that all the agents share."""
         if checkpoint := self.manifest.checkpoint:
-            for name, party in self.driver.parties.items():
-                state = folder.read_checkpoint(name, checkpoint.update)
-                if name == WORLD and state.get("trace") != plan.task.trace_checksum:
+            self._load(checkpoint)
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        for name, party in self.parties.parties.items():
+            from_1 = functools.partial(checkpoint_from_1, self.session, name, self._federated)
+            state = self.folder.read_checkpoint(name, checkpoint.update, from_1)
+            if name == WORLD:
+                if state["checksum"] != self.plan.task.checksum:
                     raise ConfigError("cannot resume: the trace has changed since the run read it")
-                party.load_state_dict(state)
-            self.driver.meter.load_state_dict(checkpoint.meter)
-            self.update = checkpoint.update
-            self._cpu_origin -= checkpoint.cpu_seconds
+                self.best = state.get("best", {})
+            party.load_state_dict(state)
+        self.parties.meter.load_state_dict(checkpoint.meter)
+        self.update = checkpoint.update
+        self._cpu_origin -= checkpoint.cpu_seconds
 
     @property
     def cpu_seconds(self) -> float:
         return time.process_time() - self._cpu_origin
 
-    def run(self, report: Callable[[Progress], None] | None, stop: Callable[[], bool]) -> None:
-        config, driver = self.config, self.driver
+    def run(self, report: Report, stop: Callable[[], bool]) -> None:
+        settings, parties = self.settings, self.parties
         self._prepare_folder()
-        home = [*driver.parties][-1] if self._federated else WORLD
-        with closing(Metrics(self.folder.of_party(home), self.update, config.tensorboard)) as curve:
+        names = [agent.name for agent in parties.agents]
+        with closing(
+            Curves(self.folder, self._home, names, self.update, settings.tensorboard)
+        ) as curves:
             if not self.manifest.checkpoint:
-                if driver.agents and (logs := self.plan.task.logs):
-                    hand_out_logs(driver.agents, logs)
-                driver.collect(self.session.warm_up_steps)
+                if parties.agents and (logs := self.plan.task.logs):
+                    hand_out_logs(parties.agents, logs)
+                parties.collect(self.plan.warm_up_steps)
                 self._save()
             while self.update < self.last_update and self._can_afford_more() and not stop():
                 self.update += 1
-                with driver.meter.wall:
+                with parties.meter.wall:
                     self._reseed_torch()
-                    driver.collect(config.steps_per_update)
-                    driver.exchange(self.update)
+                    parties.collect(settings.steps_per_update)
+                    parties.exchange(self.update)
                 progress = self._progress()
-                curve.add(progress)
+                if self.scored and settings.eval_every and self.update % settings.eval_every == 0:
+                    with self.scoring() as score:
+                        progress = progress._replace(eval_score=score.get("score"))
+                curves.add(progress, {agent.name: agent.losses for agent in parties.agents})
                 if report:
                     report(progress)
-                if self.update % config.checkpoint_every == 0:
+                if self.update % settings.checkpoint_every == 0:
+                    curves.flush()
                     self._save()
             self._save()
 
+    @contextmanager
+    def scoring(self) -> Iterator[Score]:
+        """The score on fresh episodes, if the world is here. Afterwards agents hear the verdict."""
+        parties, settings = self.parties, self.settings
+        parties.begin_scoring()
+        if (world := parties.world) is None:
+            yield {}
+        else:
+            ways = self.plan.algorithm.sampled_scoring(self.session.config, self.session.task)
+            task, scores = self.plan.task, {}
+            for sampled in ways:
+                act = parties.asking(world, sampled)
+                scores[sampled] = task.score(act, settings.eval_episodes, 0, settings.workers)
+            sign = 1 if scores[ways[0]]["higher_is_better"] else -1
+            sampled = max(ways, key=lambda way: sign * scores[way]["score"])
+            value = scores[sampled]["score"]
+            best = bool(settings.eval_every) and (
+                not self.best or sign * value > sign * self.best["score"]
+            )
+            self.best = {"score": value, "update": self.update} if best else self.best
+            yield scores[sampled] | {"actions": "sampled" if sampled else "greedy"}
+            parties.run("scoring", [(world, world.dismiss(Scored(sampled, best)))])
+        self._write_policies(best=any(agent.verdict.best for agent in parties.agents))
+
     def _prepare_folder(self) -> None:
-        self.folder.write_manifest(self.manifest)
+        folder = self.folder
+        folder.open_run(self.manifest, self._home, self.plan.task.arguments)
         self.write_statement(finished=False)
-        (self.folder.path / "summary.json").unlink(missing_ok=True)  # It is about to be outdated.
-        for party in self.driver.parties:
-            self.folder.of_party(party)
+        (folder.path / "summary.json").unlink(missing_ok=True)  # It is about to be outdated.
+        for party in self.parties.parties:
+            folder.of_party(party)
         for ledger in self.ledgers:
             ledger.save()
 
     def _reseed_torch(self) -> None:
         """For users' modules that draw from torch's own generator, as dropout does."""
-        torch.default_generator.manual_seed(self.session.seed(_TORCH_STREAM, self.update))
+        seed = self.session.private_seed(_TORCH_STREAM, self.update)
+        torch.default_generator.manual_seed(seed % 2**63)
 
     def _can_afford_more(self) -> bool:
-        return self.config.dp != "sgd" or all(ledger.can_afford("sgd") for ledger in self.ledgers)
+        return all("sgd" not in x.allowances or x.can_afford("sgd") for x in self.ledgers)
 
     def _progress(self) -> Progress:
-        world, sent = self.driver.world, self.driver.meter.traffic["training"].total()
+        world, sent = self.parties.world, self.parties.meter.traffic["training"].total()
         played = (world.steps, world.episodes, world.latest_score) if world else (0, 0, None)
-        return Progress(self.update, self.config.updates, *played, round(self.cpu_seconds, 3), sent)
+        return Progress(
+            self.update, self.settings.updates, *played, round(self.cpu_seconds, 3), sent
+        )
 
     def _save(self) -> None:
-        folder, driver = self.folder, self.driver
+        folder, parties = self.folder, self.parties
         checkpoint = self.manifest.checkpoint
         if not checkpoint or checkpoint.update != self.update:
-            checkpoint = Checkpoint(self.update, self.cpu_seconds, driver.meter.state_dict())
+            checkpoint = Checkpoint(self.update, self.cpu_seconds, parties.meter.state_dict())
             self.manifest = replace(self.manifest, checkpoint=checkpoint)
-            states = {name: party.state_dict() for name, party in driver.parties.items()}
-            if driver.world:  # It would confirm a guess at the trace, so only the world keeps it.
-                states[WORLD]["trace"] = self.plan.task.trace_checksum
+            states = {name: party.state_dict() for name, party in parties.parties.items()}
+            if parties.world:  # A checksum would confirm a guess, so only the world keeps it.
+                states[WORLD] |= {"checksum": self.plan.task.checksum, "best": self.best}
             folder.commit(self.manifest, self.update, states)
-        folder.drop_other_checkpoints(driver.parties, self.worth_keeping(checkpoint))
-        for agent in driver.agents:
-            weights = agent.behaviour.actor.state_dict()
-            folder.write_policy(agent.name, {name: to_array(x) for name, x in weights.items()})
-        if isinstance(driver.coordinator, PrivateCoordinator) and driver.coordinator.losses:
-            rows = [("update", "team", "loss"), *driver.coordinator.losses]
-            write_csv(folder.path / COORDINATOR / "releases.csv", rows)
+        folder.drop_other_checkpoints(parties.parties, self.worth_keeping(checkpoint))
+        self._write_policies(best=False)
+        for name, rows in (parties.coordinator.tables() if parties.coordinator else {}).items():
+            write_csv(folder.path / COORDINATOR / name, rows)
+
+    def _write_policies(self, *, best: bool) -> None:
+        for agent in self.parties.agents:
+            actor = agent.learner.actor
+            weights = {name: to_array(x) for name, x in actor.state_dict().items()}
+            policy = {"weights": weights, "sampled": agent.verdict.sampled, "clamps": actor.clamps}
+            for as_best in {False, best}:
+                self.folder.write_policy(agent.name, policy, best=as_best)
 
     def worth_keeping(self, latest: Checkpoint) -> list[int]:
         """The updates whose checkpoints stay on disk, now that `latest` is there."""
@@ -143,28 +194,41 @@ class Training:
 
     def write_statement(self, *, finished: bool) -> Statement:
         spent = self.ledgers if finished else None
-        statement = make_statement(self.session, spent, federated=self._federated)
+        statement = make_statement(self.plan, spent, federated=self._federated)
         write_atomically(self.folder.path / "privacy.txt", statement.text().encode())
         return statement
 
-    def summarise(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        config, meter, task = self.config, self.driver.meter, self.session.task
-        coordinator, updates = self.driver.coordinator, max(self.update, 1)
+    def finish(self, **results: Any) -> dict[str, Any]:
+        """Score the final policy where that is possible, and write the summary."""
+        if not self.scored:
+            return self._summarise(results)
+        with self.scoring() as score:  # The world has its summary before any agent may leave.
+            return self._summarise(results | score | ({"best": self.best} if self.best else {}))
+
+    def _summarise(self, results: dict[str, Any]) -> dict[str, Any]:
+        config, meter, task = self.session.config, self.parties.meter, self.session.task
+        coordinator, updates, progress = (
+            self.parties.coordinator,
+            max(self.update, 1),
+            self._progress(),
+        )
         summary = {
             "score": None,
             **results,
             "task": task.name,
-            "algo": config.algo,
-            "critic": config.critic,
-            "scheme": config.scheme,
-            "dp": config.dp,
-            "seed": config.seed,
+            "version": ppmarl.__version__,
+            "algo": config.run.algo,
+            "critic": config[CriticSettings].critic,
+            "scheme": config.team.scheme,
+            "dp": config.privacy.dp,
+            "seed": config.run.seed,
             "teams": [[task.names[agent] for agent in team] for team in self.session.teams],
             "quarantined": coordinator.quarantined if coordinator else {},
             "discarded_exchanges": coordinator.discarded if coordinator else 0,
             "updates": self.update,
-            "rows_per_update": self.session.rows,
-            "training_episodes": self._progress().episodes,
+            "steps": progress.steps,
+            "rows_per_update": self.plan.rows,
+            "training_episodes": progress.episodes,
             "cpu_seconds": self.cpu_seconds,
             "wall_seconds": meter.wall.seconds,
             "exchange_ms": meter.exchange_seconds / updates * 1e3,
@@ -174,5 +238,10 @@ class Training:
             **msgspec.to_builtins(self.write_statement(finished=True)),
             "out": str(self.folder.path),
         }
-        self.folder.write_json("summary.json", summary)
+        private = {key: summary[key] for key in self.plan.task.private_scores if key in summary}
+        if private:
+            self.folder.write_json(f"{self._home}/score.json", private, private=True)
+        self.folder.write_json(
+            "summary.json", {k: x for k, x in summary.items() if k not in private}
+        )
         return summary

@@ -1,13 +1,16 @@
-"""The training curve. It comes from raw experience, so it is kept in the world's folder."""
+"""Training curves. They come from raw experience, so each is kept in its owner's folder."""
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ppmarl.errors import ConfigError
+from ppmarl.runs.folder import RunFolder
 from ppmarl.storage import write_atomically
+
+_LOSS_COLUMNS = ("update", "name", "value")
 
 
 class Progress(NamedTuple):
@@ -19,6 +22,8 @@ class Progress(NamedTuple):
     """Of the exploring episodes that ended since the last update, if any did."""
     cpu_seconds: float
     bytes: int
+    eval_score: float | None = None
+    """On fresh episodes, every `eval_every` updates."""
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
@@ -27,14 +32,16 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     return text.getvalue()
 
 
-def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
-    write_atomically(path, csv_text(rows).encode())
+def write_csv(path: Path, rows: Iterable[Sequence[Any]], *, private: bool = False) -> None:
+    write_atomically(path, csv_text(rows).encode(), private=private)
 
 
-def read_curve(folder: Path) -> tuple[list[int], list[float]]:
+def read_curve(
+    folder: Path, column: str = "score", along: str = "update"
+) -> tuple[list[int], list[float]]:
     with (folder / "metrics.csv").open(newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["score"]]
-    return [int(row["update"]) for row in rows], [float(row["score"]) for row in rows]
+        rows = [row for row in csv.DictReader(file) if row.get(column)]
+    return [int(row[along]) for row in rows], [float(row[column]) for row in rows]
 
 
 def summary_writer() -> Any:
@@ -45,24 +52,52 @@ def summary_writer() -> Any:
     return SummaryWriter
 
 
-class Metrics:
-    """Rows after `done` updates are dropped, as a resumed run will write them again."""
+class _Table:
+    """A CSV file that grows by update. Rows after `done` are dropped, as they will come again."""
 
-    def __init__(self, folder: Path, done: int, tensorboard: bool) -> None:
-        path = folder / "metrics.csv"
-        earlier = path.read_text().splitlines()[1 : done + 1] if path.exists() else []
-        write_csv(path, [Progress._fields, *csv.reader(earlier)])
-        self._file = path.open("a", newline="", buffering=1)
-        self._board = tensorboard and summary_writer()(folder / "tensorboard", purge_step=done + 1)
+    def __init__(self, path: Path, header: Sequence[str], done: int, buffering: int) -> None:
+        lines = path.read_text().splitlines(keepends=True)[1:] if path.exists() else []
+        earlier = csv.reader(line for line in lines if line.endswith("\n"))
+        write_csv(path, [header, *(x for x in earlier if int(x[0]) <= done)], private=True)
+        self.file = path.open("a", newline="", buffering=buffering)
+        self.add = csv.writer(self.file).writerow
 
-    def add(self, progress: Progress) -> None:
-        csv.writer(self._file).writerow(progress)
-        if self._board:
-            for name in ("steps", "score", "cpu_seconds", "bytes"):
-                if (value := getattr(progress, name)) is not None:
-                    self._board.add_scalar(name, value, progress.update)
+
+class Curves:
+    """`metrics.csv` for the party that is `home` to the task, and `losses.csv` for each agent."""
+
+    def __init__(
+        self, folder: RunFolder, home: str, agents: Sequence[str], done: int, tensorboard: bool
+    ) -> None:
+        self._home = home
+        self._metrics = _Table(folder.of_party(home) / "metrics.csv", Progress._fields, done, 1)
+        self._losses = {
+            x: _Table(folder.of_party(x) / "losses.csv", _LOSS_COLUMNS, done, -1) for x in agents
+        }
+        self._boards = {
+            party: summary_writer()(folder.path / party / "tensorboard", purge_step=done + 1)
+            for party in ({home, *agents} if tensorboard else ())
+        }
+
+    def add(self, progress: Progress, losses: Mapping[str, Mapping[str, float]]) -> None:
+        self._metrics.add(progress)
+        for name in ("steps", "score", "eval_score", "cpu_seconds", "bytes"):
+            self._plot(self._home, name, getattr(progress, name), progress.update)
+        for agent, own in losses.items():
+            for name, value in own.items():
+                self._losses[agent].add((progress.update, name, f"{value:.6g}"))
+                self._plot(agent, f"loss/{name}", value, progress.update)
+
+    def _plot(self, party: str, name: str, value: float | None, update: int) -> None:
+        if self._boards and value is not None:
+            self._boards[party].add_scalar(name, value, update)
+
+    def flush(self) -> None:
+        for table in self._losses.values():
+            table.file.flush()
 
     def close(self) -> None:
-        self._file.close()
-        if self._board:
-            self._board.close()
+        for table in (self._metrics, *self._losses.values()):
+            table.file.close()
+        for board in self._boards.values():
+            board.close()

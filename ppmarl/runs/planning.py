@@ -2,144 +2,171 @@
 
 import pkgutil
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import torch
 from msgspec.structs import replace
 
-from ppmarl import robust
-from ppmarl.algorithms.budget import episode_sampling, plan_allowances
-from ppmarl.config import Config, check_keys, make_config, read_settings
-from ppmarl.envs.drone.networks import pairwise_architecture
+from ppmarl.algorithms import Algorithm
+from ppmarl.config import Config, RunSettings, as_stored, given_settings
 from ppmarl.errors import ConfigError, SchemeError
-from ppmarl.nn.networks import Architecture
-from ppmarl.privacy.ledger import Ledger
-from ppmarl.protocol.driver import LocalDriver
+from ppmarl.nn.architecture import DEFAULT_NETWORK, Architecture, NetworkSettings
+from ppmarl.protocol.messages import MESSAGES
 from ppmarl.protocol.session import Session
-from ppmarl.runs import presets
-from ppmarl.runs.folder import Manifest
-from ppmarl.runs.tasks import EnvSource, Task, name_of, open_task
+from ppmarl.runs.algorithms import check_given, configure, default_algorithm, load_algorithm
+from ppmarl.runs.budgets import within_steps
+from ppmarl.runs.folder import Manifest, RunFolder
+from ppmarl.runs.tasks import EnvSource, name_of, open_task, task_kind
 from ppmarl.schemes.base import Scheme
-from ppmarl.schemes.plain import Plain
 from ppmarl.schemes.registry import declared, load_scheme
-from ppmarl.simulation.teams import PROBE_COPIES, Teams, named_teams, probe_teams
-from ppmarl.team.critics import supported_critics
+from ppmarl.simulation.task import Settings, Task
+from ppmarl.simulation.teams import Teams, named_teams
+from ppmarl.team.critics import CriticSettings, supported_critics
 
 _MAY_CHANGE_ON_RESUME = {
-    "updates",
-    "device",
-    "threads",
-    "checkpoint_every",
-    "eval_episodes",
-    "tensorboard",
-}
+    "updates", "steps", "workers", "device", "threads", "checkpoint_every", "eval_episodes",
+    "eval_every", "tensorboard", "env_args",
+}  # fmt: skip
 _MODULE_KEYS = ("actor_module", "critic_module")
-_PROBE_SEED = 2**40 + 1
+_FUNCTION_KEYS = (*_MODULE_KEYS, "aggregator")
 
 
 @dataclass(frozen=True)
 class Plan:
     task: Task
+    algorithm: Algorithm
     manifest: Manifest
     session: Session
     architecture: Architecture
 
-    def trial_driver(self, seed: int = 0) -> LocalDriver:
-        """Parties for a measurement. Their ledgers reach no disk, so nothing may be published."""
-        ledgers = {n: Ledger(self.session.allowances) for n in range(len(self.task.spec.agents))}
-        batch = self.task.batch(self.session.config.copies, seed) if self.task.batch else None
-        return LocalDriver(self.session, self.architecture, ledgers, batch)
+    @property
+    def rows(self) -> int:
+        return self.algorithm.rows(self.session)
+
+    @property
+    def warm_up_steps(self) -> int:
+        return self.algorithm.warm_up_steps(self.session.config)
 
 
 def make_plan(
     env: EnvSource | Task,
     settings: Mapping[str, Any],
     config_file: str | Path | None = None,
-    resumed: Manifest | None = None,
+    resumed: RunFolder | None = None,
 ) -> Plan:
     given = given_settings(settings, config_file)
-    factories = {key: given.get(key) for key in _MODULE_KEYS}
-    given |= {key: name_of(factory) for key, factory in factories.items() if callable(factory)}
+    stored = resumed.read_manifest() if resumed else None
+    check_given({"algo": stored.config["algo"]} | given if stored else given)
+    functions = {key: given[key] for key in _FUNCTION_KEYS if callable(given.get(key))}
+    given |= {key: name_of(function) for key, function in functions.items()}
     scheme = None
     if not isinstance(given.get("scheme", ""), str | int | float | list | dict):
         scheme = declared(given["scheme"])
         given["scheme"] = scheme.name
-    rule = given.get("aggregator")
-    given |= {"aggregator": name_of(rule)} if callable(rule) else {}
-    arguments = make_config({"env_args": given.get("env_args", {})}).env_args
-    arguments = resumed.config.env_args | arguments if resumed else arguments
-    task = env if isinstance(env, Task) else open_task(env, arguments)
-    config = _continued(resumed, task, given) if resumed else presets.resolve(task, given)
-    if config.lookahead > 1 and task.spec.logged_steps:
-        raise ConfigError("lookahead needs a simulator, not logs; leave lookahead out")
-    scheme = scheme or load_scheme(config.scheme, config.scheme_args)
+    arguments = Config([RunSettings], {"env_args": given.pop("env_args", {})}).run.env_args
+    earlier = resumed.read_arguments() if resumed else {}
+    task = env if isinstance(env, Task) else open_task(env, earlier | arguments)
+    if stored:
+        _check_same_task(task, stored, earlier)
+        algorithm = load_algorithm(stored.config["algo"])
+        config = _continued(algorithm, stored, task, given)
+    else:
+        name = given["algo"] if "algo" in given else default_algorithm(task, given)
+        algorithm = load_algorithm(name)
+        config = _fresh(algorithm, task, given | {"algo": name})
+    algorithm.check(config, task.spec)
+    scheme = scheme or load_scheme(config.team.scheme, config.team.scheme_args)
     _check_scheme_suits(scheme, config)
-    _check_device(config.device)
-    architecture = Architecture(
-        config.hidden,
-        config.q_size,
-        *(module_factory(key, getattr(config, key), factories[key]) for key in _MODULE_KEYS),
-    )
-    if config.network == "pairwise":
-        architecture = pairwise_architecture(config, task.spec)
-    if resumed:
-        manifest = replace(resumed, config=config)
+    _check_run(config.run, task)
+    sources = {key: functions.get(key, given.get(key)) for key in _MODULE_KEYS}
+    architecture = make_architecture(config, task.spec.name, sources)
+    if stored:
+        manifest = replace(stored, config=config.flat())
     else:
         teams = _teams(task, config)
-        allowances = plan_allowances(config, teams, finite_data=task.spec.logged_steps > 0)
-        manifest = Manifest(config, task.spec, teams, allowances)
-    sgd = manifest.allowances.get("sgd")
-    sampling = episode_sampling(config, sgd) if sgd else None
-    rules = _aggregators(config, rule, manifest.teams, scheme)
+        allowances = algorithm.allowances(config, task.spec, teams)
+        manifest = Manifest(config.flat(), task.spec, teams, allowances)
+    messages = (*MESSAGES, *algorithm.messages)
     session = Session(
-        config, task.spec, manifest.teams, scheme, manifest.allowances, sampling, rules
+        config, task.spec, manifest.teams, scheme, manifest.allowances, messages, functions
     )
-    return Plan(task, manifest, session, architecture)
+    return Plan(task, algorithm, manifest, session, architecture)
 
 
-def given_settings(settings: Mapping[str, Any], config_file: str | Path | None) -> dict[str, Any]:
-    check_keys(settings)
-    merged = read_settings(Path(config_file)) if config_file else {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and isinstance(merged.get(key), dict):
-            merged[key] = {**merged[key], **value}
-        elif value is not None:
-            merged[key] = value
-    return merged
+def stored_config(manifest: Manifest) -> tuple[Algorithm, Config]:
+    algorithm = load_algorithm(manifest.config["algo"])
+    return algorithm, configure(algorithm, manifest.config, {})
 
 
-def _continued(resumed: Manifest, task: Task, given: dict[str, Any]) -> Config:
-    stored = resumed.config
-    config = make_config({**msgspec.to_builtins(stored), **given, "env_args": task.arguments})
-    for key in Config.__struct_fields__:
-        if key not in _MAY_CHANGE_ON_RESUME and getattr(config, key) != getattr(stored, key):
+def _fresh(algorithm: Algorithm, task: Task, given: Settings) -> Config:
+    defaults = {"shared_reward": task.shared_reward} | algorithm.defaults(task, given)
+    config = configure(algorithm, defaults | {"env_args": task.public_arguments}, given)
+    if config.run.steps is None:
+        return config
+    planned = defaults.get("updates", RunSettings().updates)
+    return within_steps(algorithm, config, task, given, planned)
+
+
+def _check_same_task(task: Task, stored: Manifest, arguments: Settings) -> None:
+    task.follow(stored.task.agents)
+    # A run killed before its first checkpoint may not have stored them.
+    for key, value in as_stored(task.arguments if stored.checkpoint else {}).items():
+        if arguments.get(key, value) != value or not (
+            key in arguments or key in task.public_arguments
+        ):
             raise ConfigError(
-                f"cannot resume with {key} = {getattr(config, key)!r}: "
-                f"the run was made with {getattr(stored, key)!r}"
+                f"cannot resume with env_args {key} = {value!r}: "
+                f"the run was made with {arguments.get(key)!r}"
             )
-    if task.spec.agents != resumed.task.agents:
+    if task.spec.agents != stored.task.agents:
         raise ConfigError(
             f"cannot resume on {task.spec.name}: its agents or spaces differ from the run's"
         )
-    if task.spec.name != resumed.task.name:
+    if task.spec.name != stored.task.name:
         raise ConfigError(
-            f"cannot resume on {task.spec.name}: the run's task is {resumed.task.name}"
+            f"cannot resume on {task.spec.name}: the run's task is {stored.task.name}"
         )
-    if task.spec.logged_steps != resumed.task.logged_steps:
+    if task.spec.logged_steps != stored.task.logged_steps:
         raise ConfigError("cannot resume: the logs have changed since the run read them")
-    if resumed.checkpoint and config.updates < resumed.checkpoint.update:
+
+
+def _continued(algorithm: Algorithm, stored: Manifest, task: Task, given: Settings) -> Config:
+    before = configure(algorithm, stored.config, {}).flat()
+    config = configure(algorithm, before | {"env_args": task.public_arguments}, given)
+    for key, value in config.flat().items():
+        if key not in _MAY_CHANGE_ON_RESUME and value != before[key]:
+            raise ConfigError(
+                f"cannot resume with {key} = {value!r}: the run was made with {before[key]!r}"
+            )
+    if "steps" in given:
+        config = within_steps(algorithm, config, task, given, before["updates"])
+    elif config.run.updates != before["updates"]:
+        config = config.changed(steps=None)
+    if stored.checkpoint and config.run.updates < stored.checkpoint.update:
+        key = "steps" if "steps" in given else "updates"
         raise ConfigError(
-            f"cannot resume with updates = {config.updates}: "
-            f"that is the total, and the run has done {resumed.checkpoint.update}"
+            f"cannot resume with {key} = {given[key]}: that is the total, and the run has done "
+            f"{stored.checkpoint.update} updates"
         )
     return config
 
 
-def module_factory(key: str, stored_name: str | None, given: Any) -> Callable[..., Any] | None:
+def make_architecture(config: Config, task: str, sources: Mapping[str, Any]) -> Architecture:
+    """`sources` holds the modules that the caller names, by setting. No other is imported."""
+    settings, family = config[NetworkSettings], None
+    if settings.network != DEFAULT_NETWORK:
+        family = task_kind(task).network(settings.network, config.run.env_args)
+        if family is None:
+            raise ConfigError(f"{task} has no network {settings.network}; leave network out")
+        if config.privacy.dp == "sgd":
+            raise ConfigError(f"dp sgd cannot train network {settings.network}; leave network out")
+    factories = {key: _factory(key, getattr(settings, key), x) for key, x in sources.items()}
+    return Architecture(settings, family, *map(factories.get, _MODULE_KEYS))
+
+
+def _factory(key: str, stored_name: str | None, given: Any) -> Callable[..., Any] | None:
     """Code is imported only when the caller names it, never because a run folder does."""
     if given is None:
         if stored_name:
@@ -154,31 +181,10 @@ def module_factory(key: str, stored_name: str | None, given: Any) -> Callable[..
     return factory
 
 
-def _aggregators(
-    config: Config, given: Any, teams: Teams, scheme: Scheme
-) -> tuple[robust.Aggregator, ...]:
-    if config.aggregator == "mean":
-        return ()
-    if config.algo != "fedavg":
-        raise ConfigError(f"an aggregator needs algo fedavg; {config.algo} averages no weights")
-    if not isinstance(scheme, Plain):
-        raise ConfigError(
-            f"aggregator {config.aggregator} must compare the agents' weight changes, so the "
-            "coordinator would read them; if that is acceptable, add --scheme none"
-        )
-    rule, tolerate = given if callable(given) else config.aggregator, config.tolerate
-    rules = []
-    for team in teams:
-        most = robust.most_tolerated(rule, len(team)) if tolerate is None else tolerate
-        rules.append(robust.aggregator(rule, most))
-        rules[-1].check_rows(len(team))
-    return tuple(rules)
-
-
 def _check_scheme_suits(scheme: Scheme, config: Config) -> None:
-    if config.critic not in (possible := supported_critics(scheme)):
+    if (critic := config[CriticSettings].critic) not in (possible := supported_critics(scheme)):
         raise SchemeError(
-            f"scheme {scheme.name} cannot run the {config.critic} critic; "
+            f"scheme {scheme.name} cannot run the {critic} critic; "
             f"use --critic {' or '.join(possible)}, or --scheme ckks"
         )
     if scheme.quorum > 1:
@@ -186,26 +192,25 @@ def _check_scheme_suits(scheme: Scheme, config: Config) -> None:
             f"scheme {scheme.name} needs {scheme.quorum} holders to decrypt, and training "
             "has no joint decryption; use --scheme ckks"
         )
-    if config.dp == "sgd" and not scheme.security_bits:
+    if config.privacy.dp == "sgd" and not scheme.security_bits:
         raise ConfigError(
             f"dp sgd with scheme {scheme.name} would guarantee nothing, "
             "as the coordinator would read raw q-values; use --scheme ckks"
         )
 
 
-def _check_device(device: str) -> None:
+def _check_run(run: RunSettings, task: Task) -> None:
+    if run.eval_every and task.spec.logged_steps:
+        raise ConfigError("eval_every needs a simulator to score on, not logs; leave it out")
     try:
-        torch.zeros(1, device=device).cpu()
+        torch.zeros(1, device=run.device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).partition("\n")[0][:200]
-        raise ConfigError(f"cannot use device {device!r}: {cause}") from error
+        raise ConfigError(f"cannot use device {run.device!r}: {cause}") from error
 
 
 def _teams(task: Task, config: Config) -> Teams:
-    if config.teams:
-        return named_teams(task.spec.names, config.teams)
-    everyone = tuple(range(len(task.spec.agents)))
-    if task.batch is None or task.one_team or len(everyone) == 1:
-        return (everyone,)
-    with closing(task.batch(PROBE_COPIES, _PROBE_SEED)) as batch:
-        return probe_teams(task.spec, batch)
+    if config.run.teams:
+        return named_teams(task.spec.names, config.run.teams)
+    task.check_one_team(play=not config.privacy.end_to_end)
+    return (tuple(range(len(task.spec.agents))),)

@@ -1,39 +1,58 @@
 """Trained actors, ready to act."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from ppmarl.arrays import Array
-from ppmarl.envs.drone.networks import pairwise_architecture
 from ppmarl.errors import ConfigError, RunFolderError, TaskError
-from ppmarl.nn.actor import Actor
-from ppmarl.nn.networks import Architecture, FederatedQ
+from ppmarl.nn.actor import Acting, Actor
+from ppmarl.nn.networks import FederatedQ
 from ppmarl.protocol.session import agent_address
 from ppmarl.runs.folder import RunFolder
-from ppmarl.runs.planning import module_factory
+from ppmarl.runs.planning import make_architecture, stored_config
 from ppmarl.simulation.teams import Teams
 
 ModuleSource = str | Callable[..., nn.Module] | None
 
 
-class Policy:
-    """Observations by agent in, actions by agent out, with no exploration.
+@contextmanager
+def torch_threads(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
-    Each action depends on that agent's observation alone, except under FedQ.
+
+class Policy:
+    """Observations by agent in, actions by agent out.
+
+    Each action depends on that agent's own observations alone, except under FedQ. It is the
+    likeliest one or, if `sampled`, a draw among the policy's choices.
     """
 
-    def __init__(self, actors: Sequence[Actor], teams: Teams) -> None:
+    def __init__(self, actors: Sequence[Actor], teams: Teams = (), sampled: bool = False) -> None:
         self.actors = {actor.spec.name: actor.eval() for actor in actors}
+        self.sampled = sampled
         names = list(self.actors)
         self._teammates = {
             names[agent]: [names[other] for other in team if other != agent]
             for team in teams
             for agent in team
         }
+        self.reset()
+
+    def reset(self, seed: int | None = None) -> None:
+        """Begin an episode: a policy with memory clears it. A seed fixes a sampled one's draws."""
+        self._acting = {name: Acting(actor) for name, actor in self.actors.items()}
+        self._rng = np.random.default_rng(seed)
 
     def __call__(
         self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None
@@ -53,60 +72,81 @@ class Policy:
         return self.actors[name]
 
     @torch.no_grad()
-    def act(self, flat: Mapping[str, Array]) -> dict[str, Array]:
-        """For many copies at once: [copies, width] by name -> [copies, numbers] by name."""
-        return {name: self._act(name, flat).numpy() for name in flat}
+    def act(
+        self,
+        flat: Mapping[str, Array],
+        present: Mapping[str, Array] | None = None,
+        starting: Array | None = None,
+    ) -> dict[str, Array]:
+        """For many copies at once: [copies, width] by name -> [copies, numbers] by name.
 
-    def _act(self, name: str, flat: Mapping[str, Array]) -> torch.Tensor:
-        actor = self.actors[name]
-        if not isinstance(actor.network, FederatedQ):
-            return actor.forward(torch.from_numpy(flat[name]))
-        values = []
-        for each in (name, *self._teammates[name]):
-            member = self.actors[each]
-            seen = flat.get(each, member.spec.blank_observations(len(flat[name])))
-            values.append(member.network(member.split(torch.from_numpy(seen))[0]))
-        _, mask = actor.split(torch.from_numpy(flat[name]))
-        return actor.head.to_env(
-            actor.head.greedy(actor.network.combine(values[0], values[1:]), mask)
-        )
+        A policy with memory also reads who acts in each copy, and which copies start an episode.
+        """
+        copies, actions = len(next(iter(flat.values()), ())), {}
+        starting = np.zeros(copies, bool) if starting is None else starting
+        # On a busy machine, waking a pool of threads takes a hundred times as long as acting.
+        with torch_threads(1):
+            seen = {}
+            for name in {*flat, *(x for own in flat for x in self._teammates.get(own, ()))}:
+                rows = (
+                    flat[name]
+                    if name in flat
+                    else self.actors[name].spec.blank_observations(copies)
+                )
+                acts = present[name] if present else np.ones(copies, bool)
+                seen[name] = self._acting[name].look(rows, acts, starting)
+            for name in flat:
+                (outputs, mask), network = seen[name], self.actors[name].network
+                if isinstance(network, FederatedQ):
+                    outputs = network.combine(outputs, [seen[x][0] for x in self._teammates[name]])
+                actions[name] = self._acting[name].choose(
+                    outputs, mask, self._rng if self.sampled else None
+                )
+        return actions
+
+
+def make_policy(actors: Sequence[Actor], teams: Teams, sampled: bool) -> Policy:
+    consults = any(isinstance(actor.network, FederatedQ) for actor in actors)
+    if consults and len(actors) < sum(map(len, teams)):
+        raise ConfigError("a FedQ agent cannot act without its teammates")
+    return Policy(actors, teams if consults else (), sampled)
 
 
 def load_policy(
-    path: str | Path, *, agents: Iterable[Any] | None = None, actor_module: ModuleSource = None
+    path: str | Path,
+    *,
+    agents: Iterable[Any] | None = None,
+    actor_module: ModuleSource = None,
+    best: bool = False,
 ) -> Policy:
     """Load every agent's actor, or only those of `agents`, from a run folder.
 
+    It is the latest or, with `best`, the one that scored highest under `eval_every`.
     A run trained with its own `actor_module` needs it again: a folder never decides what runs.
     """
     folder = RunFolder(path)
     manifest = folder.read_manifest()
-    config, specs = manifest.config, manifest.task.agents
-    factory = module_factory("actor_module", config.actor_module, actor_module)
-    architecture = Architecture(config.hidden, actor_factory=factory)
-    if config.network == "pairwise":
-        architecture = pairwise_architecture(config, manifest.task)
-    wanted = set(manifest.task.names if agents is None else map(str, agents))
-    for name in wanted - set(manifest.task.names):
-        raise ConfigError(f"the run has no agent {name!r}; it has {', '.join(manifest.task.names)}")
-    if config.algo == "fedq" and len(wanted) < len(specs):
-        raise ConfigError("a FedQ agent cannot act without its teammates")
-    actors = []
+    (algorithm, config), task = stored_config(manifest), manifest.task
+    architecture = make_architecture(config, task.name, {"actor_module": actor_module})
+    wanted = set(task.names if agents is None else map(str, agents))
+    for name in wanted - set(task.names):
+        raise ConfigError(f"the run has no agent {name!r}; it has {', '.join(task.names)}")
+    actors, sampled = [], False
     with torch.random.fork_rng(devices=[]):
-        for index, spec in enumerate(specs):
-            if spec.name not in wanted:
-                continue
-            if config.algo == "fedq":
-                [team] = (team for team in manifest.teams if index in team)
-                teammates = [specs[other] for other in team if other != index]
-                actors.append(Actor(spec, architecture.federated_q(spec, teammates)))
-            else:
-                actors.append(Actor(spec, architecture.actor(spec)))
-            weights = folder.read_policy(agent_address(index))
+        for index, spec in ((n, x) for n, x in enumerate(task.agents) if x.name in wanted):
+            [team] = (team for team in manifest.teams if index in team)
+            actor = Actor(spec, algorithm.actor_network(architecture, task, team, index))
+            stored = folder.read_policy(agent_address(index), best=best)
+            if not all(np.isfinite(x).all() for x in stored["weights"].values()):
+                raise RunFolderError(f"{spec.name}'s weights hold NaN or infinity")
             try:
-                actors[-1].load_state_dict({k: torch.from_numpy(x) for k, x in weights.items()})
+                actor.load_state_dict(
+                    {k: torch.from_numpy(x) for k, x in stored["weights"].items()}
+                )
             except RuntimeError as error:
                 raise RunFolderError(
                     f"{spec.name}'s weights do not fit its actor: {error}"
                 ) from error
-    return Policy(actors, manifest.teams if config.algo == "fedq" else ())
+            actor.clamps, sampled = stored["clamps"], stored["sampled"]
+            actors.append(actor)
+    return make_policy(actors, manifest.teams, sampled)

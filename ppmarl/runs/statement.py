@@ -7,21 +7,19 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ppmarl.algorithms import Disclosures
+from ppmarl.algorithms.mechanisms import needs_cover
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.session import Session
+from ppmarl.runs.planning import Plan
+from ppmarl.team.critics import CriticSettings
+from ppmarl.team.reward_scale import RewardScale
 
 Kind = Literal["computational", "conditional", "end-to-end"]
 _MEANINGS: dict[Kind, str] = {
     "computational": "by encryption",
     "conditional": "by noise on the releases; this is not differential privacy for the run",
     "end-to-end": "by differential privacy, for the whole run",
-}
-_BASELINES = {
-    "maddpg": "The coordinator reads every sampled observation, action and reward.",
-    "facmac": "The coordinator reads every sampled observation, reward and q-value.",
-    "fedq": "Teammates read each other's rewards and action values, the latter even while acting.",
-    "fedavg": "Each agent learns the average weights and input scaling, and so the others' sum.",
-    "ddpg": "Agents send nothing to each other or to a coordinator, so no mechanism is applied.",
 }
 
 
@@ -67,13 +65,15 @@ def _budget(guarantee: Guarantee) -> str:
 
 
 def make_statement(
-    session: Session, ledgers: Sequence[Ledger] | None, *, federated: bool = False
+    plan: Plan, ledgers: Sequence[Ledger] | None, *, federated: bool = False
 ) -> Statement:
     """Without ledgers it states the most that the run may spend, which holds if it is killed."""
-    guarantees = []
-    if bits := session.scheme.security_bits:
-        what = "weight changes" if session.config.algo == "fedavg" else "q-values and rewards"
-        protects = f"each agent's {what}, which it sends only under {bits}-bit encryption"
+    session, guarantees = plan.session, []
+    disclosures, bits = plan.algorithm.disclosures(session), session.scheme.security_bits
+    if bits and disclosures.encrypted:
+        protects = (
+            f"each agent's {disclosures.encrypted}, which it sends only under {bits}-bit encryption"
+        )
         guarantees.append(Guarantee(protects, "the coordinator", "computational"))
     for name, allowance in session.allowances.items():
         if name == "release" and not bits:
@@ -83,23 +83,25 @@ def make_statement(
         guarantees.append(
             Guarantee(allowance.protects, allowance.against, kind, *allowance.cost(uses))
         )
-    return Statement(
-        guarantees, _assumptions(session, federated) if guarantees else [], _gaps(session)
-    )
+    gaps = [*_in_training(plan, disclosures), *_of_privacy(session), *_in_files(plan, federated)]
+    return Statement(guarantees, _assumptions(session, federated) if guarantees else [], gaps)
 
 
 def _assumptions(session: Session, federated: bool) -> list[str]:
-    assumes = ["Every party follows the protocol, however curious it is."]
+    assumes, privacy = (
+        ["Every party follows the protocol, however curious it is."],
+        session.config.privacy,
+    )
     if session.scheme.security_bits:
         assumes += [
             "The coordinator colludes with no agent, and cannot read the links between agents.",
             f"The {session.scheme.name} scheme is as secure as it declares.",
         ]
-    if session.config.dp == "sgd":
+    if privacy.dp == "sgd":
         assumes.append(
             "Neighbouring data sets differ in one having a blank where the other has an episode."
         )
-    if session.config.end_to_end:
+    if privacy.end_to_end:
         assumes.append("The task's spaces, teams, bounds and number of episodes are public.")
     if federated:
         assumes.append("The roster is genuine, and each party's private key is its own alone.")
@@ -108,53 +110,72 @@ def _assumptions(session: Session, federated: bool) -> list[str]:
     return assumes
 
 
-def _gaps(session: Session) -> list[str]:
-    config, encrypted = session.config, bool(session.scheme.security_bits)
-    gaps = [_BASELINES[config.algo]] if config.algo in _BASELINES else _teammates_view(session)
-    if not encrypted and config.algo in ("ppmarl", "fedavg"):
+def _in_training(plan: Plan, disclosures: Disclosures) -> list[str]:
+    session, gaps = plan.session, list(disclosures.revealed)
+    if disclosures.encrypted is None:
+        return gaps
+    if not session.scheme.security_bits:
         gaps.insert(0, "Nothing is encrypted: the coordinator reads all that each agent sends.")
-    if config.releases_anything and config.dp == "none":
+    if plan.algorithm.sums_rewards and any(needs_cover(session, team) for team in session.teams):
+        gaps.append(
+            "Each reward is summed only with a decoy added, so what teammates read explains at "
+            "most half of its variance. That is no differential privacy: it does not hide that a "
+            "rare, large reward was paid, nor a reward's average over many similar steps."
+        )
+    elif plan.algorithm.sums_rewards and session.config.rewards.shared_reward:
+        gaps.append("Rewards are declared to be shared, so nothing hides them from teammates.")
+    if RewardScale(session.config, 0).measured:
+        gaps.append(
+            "Teammates learn the size of each other's rewards and values, as powers of two."
+        )
+    return [
+        *gaps,
+        "An agent that lies within range goes unnoticed. After a reply out of range, "
+        "teammates see each other's vectors of that one exchange, under heavy noise.",
+        "The coordinator sees how many messages there are, their sizes and their timing.",
+    ]
+
+
+def _of_privacy(session: Session) -> list[str]:
+    dp, gaps = session.config.privacy.dp, []
+    if not session.allowances:
+        gaps.append("No differential privacy was applied, whatever epsilon the settings show.")
+    if session.config[CriticSettings].releases and dp == "none":
         gaps.append("The coordinator reads losses and gradients with no privacy guarantee.")
-    if config.dp == "reward":
+    if dp == "reward":
         gaps.append(
             "Observations and actions have no noise. Where the reward follows from them, as in "
             "the drone task, noising it hides nothing; nor does it from an agent that is paid the "
-            "same reward. Rewards of several steps add their epsilons."
+            "same reward. Rewards of several steps add their epsilons"
+            + ", as do those of several agents that one event decides"
+            * session.allowances[dp].per_member
+            + "."
         )
-    if config.dp == "sgd":
-        gaps.append(
-            "An episode's effect on later episodes through the world is not counted, and someone "
-            "who appears in several episodes has a weaker guarantee."
-        )
-    else:
-        gaps.append(
-            "Policies and their input scaling are trained on raw observations, and may leak them."
-        )
-    gaps.append(
-        "Raw experience stays in each agent's checkpoint, and training scores in world/: share "
-        "neither. The final score comes from fresh episodes, which are not protected."
-    )
-    if session.task.logged_steps:
-        gaps.append("The numbers of logged steps and episodes are public, to the coordinator too.")
-    if config.algo == "ppmarl":
-        gaps.append(
-            "An agent that lies within range goes unnoticed. After a reply out of range, "
-            "teammates see each other's vectors of that one exchange, under heavy noise."
-        )
-    if config.algo not in ("ddpg", "fedq"):
-        gaps.append(
-            "The coordinator sees how many messages there are, their sizes and their timing."
-        )
-    return gaps
+    if dp == "sgd":
+        return [
+            *gaps,
+            "DP-SGD gives no guarantee against teammates. An episode's effect on later episodes "
+            "through the world is not counted, and someone who appears in several episodes has a "
+            "weaker guarantee.",
+        ]
+    return [
+        *gaps,
+        "Policies and their input scaling are trained on raw observations, and may leak them.",
+    ]
 
 
-def _teammates_view(session: Session) -> list[str]:
-    sizes = {len(team) for team in session.teams}
-    if max(sizes) == 1:
-        return []
-    if session.config.critic in ("sum", "linear"):
-        view = "An agent learns the total of its teammates' terms in each sampled row"
-        view += "; in a team of two, that is the other's own." if 2 in sizes else "."
-    else:
-        view = "An agent sees the TD error and its slope, which give away much of its teammates' q."
-    return [view + (" DP-SGD gives no guarantee against teammates." * (session.config.dp == "sgd"))]
+def _in_files(plan: Plan, federated: bool) -> list[str]:
+    gaps = [
+        "Raw experience stays in each agent's checkpoint and losses, and the task's arguments "
+        "and training scores in world/: share neither."
+    ]
+    if plan.session.task.logged_steps:
+        return [
+            *gaps,
+            "The numbers of logged steps and episodes are public, to the coordinator too.",
+        ]
+    if federated:
+        gaps.append(
+            "A world that the agents share sees everything: every observation, action and reward."
+        )
+    return [*gaps, plan.task.score_disclosure]

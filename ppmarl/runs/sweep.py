@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from ppmarl.config import check_keys
 from ppmarl.errors import ConfigError, RunFolderError
+from ppmarl.runs.algorithms import settings_for
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.pools import Workers, in_parallel
 from ppmarl.runs.training import train
@@ -125,7 +125,9 @@ def sweep_grid(
     for values in itertools.product(*varied.values()):
         point = dict(zip(varied, values, strict=True))
         given = _with_changes(settings, point)
-        first = make_plan(env, given).session.config.seed  # Finds bad settings before any run.
+        if "algo" in varied:
+            given = settings_for(given["algo"], given, varied["algo"])
+        first = make_plan(env, given).session.config.run.seed  # Finds bad settings before any run.
         label = tuple(f"{name}={value}" for name, value in point.items())
         own = {
             (*label, f"seed={x}"): (env, given | {"seed": x}) for x in range(first, first + seeds)
@@ -145,7 +147,6 @@ def _with_changes(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> di
             }
         else:
             given[name] = value
-    check_keys(given)
     return given
 
 

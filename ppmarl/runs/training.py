@@ -11,24 +11,27 @@ from typing import Any
 import torch
 
 from ppmarl.errors import ConfigError
-from ppmarl.runs.evaluation import score_policy
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.interrupts import deferred_interrupt
 from ppmarl.runs.loop import Training
 from ppmarl.runs.metrics import Progress
-from ppmarl.runs.planning import make_plan
-from ppmarl.runs.policy import Policy
+from ppmarl.runs.planning import Plan, make_plan
+from ppmarl.runs.policy import Policy, make_policy, torch_threads
 from ppmarl.runs.statement import Statement
 from ppmarl.runs.tasks import EnvSource
+from ppmarl.simulation.task import Task
 from ppmarl.storage import fresh_folder
 
 
 @dataclass(frozen=True)
 class Run:
+    """A finished run: its folder, what `summary.json` and `privacy.txt` say, and its policy."""
+
     path: Path
     summary: dict[str, Any]
     statement: Statement
     policy: Policy
+    task: Task
 
 
 def train(
@@ -38,11 +41,13 @@ def train(
     config: str | Path | None = None,
     resume: bool = False,
     progress: Callable[[Progress], None] | None = None,
+    planned: Callable[[Plan], None] | None = None,
     **settings: Any,
 ) -> Run:
     """Train on `env`: a built-in task, "logs", "module:factory", or a function that makes one.
 
     `settings` are the keys of docs/settings.md, and override those in the TOML file `config`.
+    `planned` is called before training, and `progress` after each update.
     Ctrl-C saves a checkpoint and then raises `KeyboardInterrupt`.
     """
     started = time.process_time()
@@ -52,10 +57,12 @@ def train(
     with ExitStack() as stack:
         if resuming := folder.holds_run:
             stack.enter_context(folder.claimed(resume=resume))
-        plan = make_plan(env, settings, config, folder.read_manifest() if resuming else None)
-        stack.enter_context(own_torch_state(plan.session.config.threads))
+        plan = make_plan(env, settings, config, folder if resuming else None)
+        if planned:
+            planned(plan)
+        stack.enter_context(own_torch_state(plan.session.config.run.threads))
         training = Training(plan, folder, started, stack)
-        training.driver.set_up()
+        training.parties.set_up()
         if not resuming:  # Only now, so that bad input leaves nothing behind.
             stack.enter_context(folder.claimed(resume=False))
         with deferred_interrupt() as interrupt:
@@ -63,10 +70,10 @@ def train(
         statement = training.write_statement(finished=True)
         if interrupt.is_set():
             raise KeyboardInterrupt(f"saved {folder.path} at update {training.update}")
-        actors = [agent.behaviour.actor.cpu() for agent in training.driver.agents]
-        policy, episodes = Policy(actors, plan.session.teams), plan.session.config.eval_episodes
-        scores = score_policy(policy, plan.task, episodes) if plan.task.batch else {}
-        return Run(folder.path, training.summarise(scores), statement, policy)
+        summary, agents = training.finish(), training.parties.agents
+        actors = [agent.learner.actor.cpu() for agent in agents]
+        policy = make_policy(actors, plan.session.teams, summary.get("actions") == "sampled")
+        return Run(folder.path, summary, statement, policy, plan.task)
 
 
 def new_folder_name(env: EnvSource) -> Path:
@@ -76,10 +83,5 @@ def new_folder_name(env: EnvSource) -> Path:
 
 @contextmanager
 def own_torch_state(threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(before)
+    with torch_threads(threads), torch.random.fork_rng(devices=[]), torch.enable_grad():
+        yield

@@ -12,6 +12,7 @@ from pettingzoo import ParallelEnv
 from ppmarl.arrays import Array
 from ppmarl.errors import TaskError
 from ppmarl.simulation.simulator import Step
+from ppmarl.simulation.spaces import AgentSpec, describe_agent
 
 ByAgent = dict[str, Any]
 
@@ -36,7 +37,7 @@ class SingleEnv(ParallelEnv, ABC, Generic[Core]):  # type: ignore[misc]
         self.observation_spaces, self.action_spaces = observation_spaces, action_spaces
         self.possible_agents = list(action_spaces)
         self.agents: list[str] = []
-        self._batch = self._one_copy(None)
+        self._simulator = self._one_copy(None)
 
     @abstractmethod
     def _one_copy(self, seed: int | None) -> Core: ...
@@ -50,11 +51,17 @@ class SingleEnv(ParallelEnv, ABC, Generic[Core]):  # type: ignore[misc]
     def action_space(self, agent: str) -> Any:
         return self.action_spaces[agent]
 
+    def agent_specs(self) -> list[AgentSpec]:
+        return [
+            describe_agent(agent, self.observation_spaces[agent], self.action_spaces[agent])
+            for agent in self.possible_agents
+        ]
+
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
         if seed is None:
-            self._batch.restart()
+            self._simulator.restart()
         else:
-            self._batch = self._one_copy(seed)
+            self._simulator = self._one_copy(seed)
         self.agents = list(self.possible_agents)
         return self._observations(), {agent: {} for agent in self.agents}
 
@@ -62,7 +69,9 @@ class SingleEnv(ParallelEnv, ABC, Generic[Core]):  # type: ignore[misc]
         agents = self.agents
         if not agents:
             raise TaskError("the episode is over or has not begun: call reset()")
-        step = self._batch.advance([self._checked(agent, actions.get(agent)) for agent in agents])
+        step = self._simulator.advance(
+            [self._checked(agent, actions.get(agent)) for agent in agents]
+        )
         over = bool(step.ended[0])
         if over:
             self.agents = []
@@ -86,7 +95,7 @@ class SingleEnv(ParallelEnv, ABC, Generic[Core]):  # type: ignore[misc]
         return np.reshape(action, (1, -1))
 
     def _observations(self) -> ByAgent:
-        flat, _ = self._batch.observe()
+        flat, _ = self._simulator.observe()
         return {
             agent: rows[0, : self.observation_spaces[agent].shape[0]]
             for agent, rows in zip(self.possible_agents, flat, strict=True)

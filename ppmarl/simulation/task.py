@@ -1,5 +1,6 @@
 """What training needs to know about a task. A built-in one overrides what it does differently."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,24 +17,35 @@ Settings = dict[str, Any]
 
 
 class Task:
-    """This base has spaces and no data. It is all that a coordinator knows of a task."""
+    """This base has spaces and no data."""
 
     simulated: ClassVar[bool] = False
     shared_reward: ClassVar[bool] = False
     """Its agents are known to be one team, and all are paid alike."""
+    tuned: ClassVar[bool] = False
+    """Its `defaults` are whole, and replace those for its kind of task."""
+    private_scores: ClassVar[tuple[str, ...]] = ()
+    """Keys of a score that describe its data. They are stored only in the world's folder."""
     score_label: ClassVar[str] = "Score per episode"
 
-    def __init__(self, spec: TaskSpec, arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self, spec: TaskSpec, arguments: Mapping[str, Any], logged_episodes: int = 0
+    ) -> None:
         self.spec = spec
         self.arguments = dict(arguments)
         """What opens the task again, together with its name. Only its owner stores these."""
         self.logs: list[Log] = []
-        self.logged_episodes = 0
+        self.logged_episodes = logged_episodes
 
     @property
     def public_arguments(self) -> Settings:
         """Those that every party may know. A stranger's may be paths or credentials."""
         return {}
+
+    @property
+    def score_disclosure(self) -> str:
+        """For the privacy statement: what the published score gives away."""
+        return "Scores come from episodes that were not trained on, and those are not protected."
 
     @property
     def checksum(self) -> int | None:
@@ -49,6 +61,13 @@ class Task:
     def network(cls, name: str, arguments: Settings) -> Any:
         """The `ppmarl.nn.networks.NetworkFamily` of this name, given the public arguments."""
         return None
+
+    def among(self, team: TaskSpec) -> "Task":
+        """One agent's own task, as its part of a team's. Its simulator still holds it alone."""
+        part = copy.copy(self)
+        part.spec = team
+        vars(part)["simulator"] = self.simulator
+        return part
 
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
         """Settings that suit this task, for every algorithm with this kind of learner."""
@@ -78,7 +97,7 @@ class Task:
         return setting
 
     def score(self, act: Act, episodes: int, seed: int, workers: int = 1) -> Score:
-        """On episodes that no training seed gives. Keys that start with _ are never stored."""
+        """On episodes that no training seed gives."""
         return score_episodes(
             lambda copies, seed: self.simulator(copies, seed, workers),
             self.spec, act, episodes, seed,
@@ -95,3 +114,15 @@ class Task:
 
     def record_video(self, act: Act, path: Path, seed: int) -> None:
         raise TaskError(f"{self.spec.name} does not render, so it has no video")
+
+
+class RemoteTask(Task):
+    """What a party knows of a task that another plays: its spaces and its public arguments."""
+
+    @property
+    def public_arguments(self) -> Settings:
+        return self.arguments
+
+    @property
+    def score_disclosure(self) -> str:
+        return "The world's scores, and the episodes behind them, are not protected."

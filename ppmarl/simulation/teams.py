@@ -13,9 +13,6 @@ from ppmarl.errors import ConfigError
 from ppmarl.simulation.simulator import Simulator, TaskSpec, random_actions
 
 Teams = tuple[tuple[int, ...], ...]
-PROBE_COPIES = 8
-_PROBE_STEPS = 100
-_OPPOSED = -0.3
 _ENOUGH_STEPS, _ENOUGH_SECONDS = 800, 2.0
 _ROUNDING = 1e-5
 _NUMBER = re.compile(r"[_\- ]\d+$")
@@ -88,29 +85,3 @@ def _question(task: TaskSpec, doubt: str) -> ConfigError:
         f"{doubt}, so set teams. A team shares a key and maximises its members' mean reward. "
         f"For rivals: --set {rivals}. For one team: --set {together}"
     )
-
-
-def probe_teams(task: TaskSpec, batch: Simulator) -> Teams:
-    """Play at random, and keep apart the agents whose rewards move against each other."""
-    rng, rewards = np.random.default_rng(0), []
-    for _ in range(_PROBE_STEPS):
-        observations, present = batch.observe()
-        seen = zip(task.agents, observations, strict=True)
-        step = batch.step([random_actions(*pair, rng) for pair in seen])
-        rewards.append(np.where(present, step.rewards, np.nan))
-    # Changes from step to step, since slow drifts correlate by chance; and only while both play.
-    changes = np.diff(rewards, axis=0).swapaxes(0, 1).reshape(len(task.agents), -1)
-    playing, changes = np.isfinite(changes), np.nan_to_num(changes)
-    sizes = np.sqrt(changes**2 @ playing.T)
-    return _split(changes @ changes.T / np.maximum(sizes * sizes.T, np.finfo(float).tiny))
-
-
-def _split(correlation: Array) -> Teams:
-    teams: list[list[int]] = []
-    for agent, own in enumerate(correlation):
-        friendly = [team for team in teams if own[team].min() > _OPPOSED]
-        if friendly:
-            max(friendly, key=lambda team: own[team].mean()).append(agent)
-        else:
-            teams.append([agent])
-    return tuple(map(tuple, teams))

@@ -1,112 +1,146 @@
-"""PP-MARL's agent: its side of an exchange, and of a release."""
+"""A member's side of the global critic: the team's TD error, and the releases that train it."""
+
+import math
+from collections.abc import Callable
+from typing import cast
 
 import numpy as np
-import torch
 
-from ppmarl.algorithms.agent import Belongings
-from ppmarl.algorithms.local import Batch, to_array
 from ppmarl.arrays import Array
 from ppmarl.errors import PeerError
 from ppmarl.privacy.accounting import Mechanism
+from ppmarl.privacy.ledger import Ledger
 from ppmarl.privacy.releases import blur_release
-from ppmarl.protocol.messages import Factors, Release, Reply, SignQuery, Signs, Sums, Upload
+from ppmarl.protocol.messages import Factors, Offer, Release, Reply, SignQuery, Signs, Sums, Upload
 from ppmarl.protocol.party import COORDINATOR, Script
 from ppmarl.protocol.session import Session
+from ppmarl.team.critics import CriticSettings, GlobalCritic, Shape, make_critic
 from ppmarl.team.critics.base import ERROR_CLIP
 from ppmarl.team.critics.relu import BLINDING_BITS
-from ppmarl.team.secure import KeyedAgent
+from ppmarl.team.link import Link
+from ppmarl.team.reward_scale import VALUE_RANGE
+from ppmarl.team.secure import SecureLink
 
+_TEAM_VALUE_BOUND, _LEAST_Q_BOUND = 8.0, 2.0
+_REWARD_BOUND = 8.0
+_NOISE_TAIL = 8
 _COPIES_OF_A_MEAN = 64  # Reply noise is sized for one row, and averages out over the copies.
 
 
-class PrivateAgent(KeyedAgent):
-    def __init__(self, session: Session, index: int, belongings: Belongings) -> None:
-        super().__init__(session, index, belongings)
-        self.critic = self.make_critic(len(self.team))
-        self.global_critic = session.critic(len(self.team))
+def q_bound(agents: int) -> float:
+    return max(_TEAM_VALUE_BOUND / agents, _LEAST_Q_BOUND)
 
-    def train(self, batch: Batch) -> Script[None]:
-        with self.learning:
-            q, q_next = self.critic.values(batch)
-        arrays = [to_array(tensor) for tensor in (q, q_next, batch.reward[:, 0])]
-        if self.config.dp == "sgd":  # Stopping on a NaN would show that its episode was drawn.
-            arrays = [np.nan_to_num(array) for array in arrays]
-        own_q, vectors = arrays[0], self.global_critic.uploads(*arrays)
-        willing = self.session.release_due(self.round_id) and (
-            "release" not in self.ledger.allowances or self.ledger.can_afford("release")
-        )
-        ciphertexts = list(map(self.speak, vectors, self.global_critic.upload_bounds()))
-        self.send(COORDINATOR, Upload(ciphertexts, willing))
-        for _ in range(self.global_critic.sign_rounds):
-            yield from self._answer_signs()
-        reply = yield from self.expect(Reply, COORDINATOR)
-        error, slopes = self._read(reply)
-        if reply.releasing:
-            if not willing:
-                raise PeerError(
-                    COORDINATOR, f"it asks for a release that {self.name} did not offer"
-                )
-            yield from self._release((error / ERROR_CLIP).clip(-1, 1), own_q)
-        if self.spoiled:
-            return
-        with self.learning:
-            share = self.behaviour.tensor(error[:, None] / len(self.members))
-            slopes_by_row = torch.broadcast_to(self.behaviour.tensor(slopes.T), q.shape)
-            self.critic.learn(batch, q, share, slopes_by_row, self.round_id)
 
-    def _answer_signs(self) -> Script[None]:
-        query = yield from self.expect(SignQuery, COORDINATOR)
-        bound, signs = self.global_critic.shape.q_bound * 2**BLINDING_BITS, []
-        for ciphertext in query.ciphertexts:
-            [blinded] = self.decrypt(ciphertext, (1, self.session.rows), bound)
-            signs.append(self.key.encrypt(np.where(blinded > 0, 1.0, -1.0)))
-        self.send(COORDINATOR, Signs(signs))
+def reward_bound(session: Session) -> float:
+    """Noised rewards get room for their tails, since cutting those would bias them."""
+    if (allowance := session.allowances.get("reward")) is None:
+        return _REWARD_BOUND
+    half_widths = 1 + 2 * _NOISE_TAIL * allowance.mechanism.multiplier
+    largest = VALUE_RANGE * (1 - session.config.rewards.discount) * half_widths
+    return _REWARD_BOUND + math.ceil(largest * max(map(len, session.teams)))
 
-    def _read(self, reply: Reply) -> tuple[Array, Array]:
-        """The team's TD error, [rows], and this agent's slopes, [q_size, rows or 1]."""
-        critic, size = self.global_critic, self.config.q_size
-        shape = (1 + size * critic.hidden_slopes, self.session.rows)
-        vectors = self.decrypt(reply.ciphertext, shape, critic.terms()[0].bound)
+
+def global_critic(session: Session, agents: int) -> GlobalCritic:
+    settings, discount = session.config[CriticSettings], session.config.rewards.discount
+    shape = Shape(agents, settings.q_size, q_bound(agents), reward_bound(session), discount)
+    return make_critic(settings.critic, shape, rank=settings.rank, hidden=settings.critic_hidden)
+
+
+class Exchange:
+    """Under `sum` it works over any link. A learned critic, or a release, needs a secure one."""
+
+    def __init__(
+        self, link: Link, ledger: Ledger, sgd_mechanism: Callable[[], Mechanism] | None = None
+    ) -> None:
+        """Under DP-SGD, the sample's own charge pays for a release with `sgd_mechanism`."""
+        self._link, self._ledger, self._sgd_mechanism = link, ledger, sgd_mechanism
+        self._secure, self._party = cast(SecureLink, link), link.party
+        self._settings = link.session.config[CriticSettings]
+        self.critic = global_critic(link.session, len(link.seats))
+
+    def td_error(self, q: Array, q_next: Array, reward: Array) -> Script[tuple[Array, Array]]:
+        """The team's error e = Q(q) − γ Q(q') − mean reward, and this member's slopes ∂Q/∂q.
+
+        [rows, q_size], [rows, q_size], [rows] -> [rows], [rows or 1, q_size].
+        """
+        vectors, bounds = self.critic.uploads(q, q_next, reward), self.critic.upload_bounds()
+        if self._settings.learned:
+            error, slopes = yield from self._evaluate(vectors, bounds)
+        else:
+            error = yield from self._link.sum(vectors[0], bounds[0])
+            slopes = np.ones((1, q.shape[1]))
+        if self._settings.releases and self._party.round_id % self._settings.release_every == 0:
+            yield from self._release((error / ERROR_CLIP).clip(-1, 1), q)
+        return error, slopes
+
+    def _evaluate(self, vectors: list[Array], bounds: list[float]) -> Script[tuple[Array, Array]]:
+        critic, size, rows = self.critic, self._settings.q_size, len(vectors[0])
+        ciphertexts = []
+        for vector, bound in zip(vectors, bounds, strict=True):
+            ciphertexts.append((yield from self._secure.encrypt(vector, bound)))
+        self._party.send(COORDINATOR, Upload(ciphertexts))
+        for _ in range(critic.sign_rounds):
+            yield from self._answer_signs(rows)
+        reply = yield from self._party.expect(Reply, COORDINATOR)
+        shape = (1 + size * critic.hidden_slopes, rows)
+        read = self._secure.decrypt(reply.ciphertext, shape, critic.terms()[0].bound)
         if critic.hidden_slopes:
-            return vectors[0], vectors[1:]
+            return read[0], read[1:].T
         if len(reply.plain_slopes) != size or not np.isfinite(reply.plain_slopes).all():
             raise PeerError(COORDINATOR, f"it needs {size} finite slopes: {reply.plain_slopes}")
-        return vectors[0], np.array(reply.plain_slopes)[:, None]
+        return read[0], np.array([reply.plain_slopes])
+
+    def _answer_signs(self, rows: int) -> Script[None]:
+        query = yield from self._party.expect(SignQuery, COORDINATOR)
+        bound, signs = self.critic.shape.q_bound * 2**BLINDING_BITS, []
+        for ciphertext in query.ciphertexts:
+            [blinded] = self._secure.decrypt(ciphertext, (1, rows), bound)
+            signs.append(self._secure.key.encrypt(np.where(blinded > 0, 1.0, -1.0)))
+        self._party.send(COORDINATOR, Signs(signs))
 
     def _release(self, error: Array, q: Array) -> Script[None]:
-        """Every member pays. The first adds the noise, and alone speaks in the clear."""
-        mechanism = self._pay_for_release()
-        critic, rows = self.global_critic, self.session.rows
-        bounds = critic.statistic_bounds()
-        means, leading = np.empty(0), self.index == self.members[0]
-        if critic.hidden_slopes:
-            # Whoever is last among those present plays the part of the team's last member.
-            part = len(self.team) - 1 if self.index == self.members[-1] else 0
-            factors = critic.factors(part, error, q)
-            self.send(COORDINATOR, Factors([self.key.encrypt(factor) for factor in factors]))
-            if leading:
-                sums = yield from self.expect(Sums, COORDINATOR)
-                totals = self.decrypt(sums.ciphertext, (len(bounds), 1), rows * bounds.max())
-                means = totals[:, 0] / (rows * bounds)
-        elif len(bounds):
+        """Every member pays. The first adds the noise, and alone sends anything in the clear."""
+        budgeted = "release" in self._ledger.allowances
+        willing = not budgeted or self._ledger.can_afford("release")
+        self._party.send(COORDINATOR, Offer(willing))
+        if not (yield from self._party.expect(Offer, COORDINATOR)).willing:
+            return
+        if not willing:
+            raise PeerError(
+                COORDINATOR, f"it asks for a release that {self._party.name} did not offer"
+            )
+        mechanism = self._ledger.charge("release") if budgeted else None
+        means = yield from self._statistics(error, q)
+        if self._link.index == self._link.members[0]:
+            values = self._blur(np.append(means, np.mean(error**2)), mechanism, len(error))
+            self._party.send(COORDINATOR, Release(values[:0] if self._link.spoiled else values))
+
+    def _statistics(self, error: Array, q: Array) -> Script[Array]:
+        """The means that give the global critic's gradient. Only the first member needs them."""
+        link, critic, rows = self._secure, self.critic, len(error)
+        if not len(bounds := critic.statistic_bounds()):
+            return bounds
+        if not critic.hidden_slopes:
             # A weight's gradient needs only its own agent's q; the sum just brings them together.
-            own = np.zeros((len(self.team), self.config.q_size))
-            seat = self.team.index(self.index)
+            own, seat = np.zeros((len(link.seats), q.shape[1])), link.seats.index(link.index)
             own[seat] = np.mean(critic.factors(seat, error, q), axis=1)
-            copies = np.tile(own.ravel(), _COPIES_OF_A_MEAN)
-            added = yield from self.add_up(copies, bound=1.0)
-            means = added.reshape(_COPIES_OF_A_MEAN, -1).mean(axis=0)
-        if leading:
-            values = self._blur(np.append(means, np.mean(error**2)), mechanism)
-            self.send(COORDINATOR, Release(values[:0] if self.spoiled else values))
+            added = yield from link.sum(np.tile(own.ravel(), _COPIES_OF_A_MEAN), bound=1.0)
+            return cast(Array, added.reshape(_COPIES_OF_A_MEAN, -1).mean(axis=0))
+        # Whoever is last among those present plays the part of the team's last member.
+        part = len(link.seats) - 1 if link.index == link.members[-1] else 0
+        factors = critic.factors(part, error, q)
+        self._party.send(COORDINATOR, Factors([link.key.encrypt(factor) for factor in factors]))
+        if link.index != link.members[0]:
+            return bounds[:0]
+        sums = yield from self._party.expect(Sums, COORDINATOR)
+        totals = link.decrypt(sums.ciphertext, (len(bounds), 1), rows * bounds.max())
+        return cast(Array, totals[:, 0] / (rows * bounds))
 
-    def _pay_for_release(self) -> Mechanism | None:
-        if self.config.dp == "sgd":  # The round's own charge covers it.
-            return Mechanism("gaussian", self.multiplier_of_one_part())
-        return self.ledger.charge("release") if "release" in self.ledger.allowances else None
-
-    def _blur(self, values: Array, mechanism: Mechanism | None) -> Array:
-        if self.session.repeatable:
+    def _blur(self, values: Array, mechanism: Mechanism | None, rows: int) -> Array:
+        session = self._link.session
+        if session.repeatable:
             return values
-        episode_steps = self.session.sampling.steps if self.session.sampling else None
-        return blur_release(values, mechanism, self.session.rows, episode_steps)
+        if self._sgd_mechanism:
+            steps = session.config.rewards.episode_steps
+            return blur_release(values, self._sgd_mechanism(), rows, steps)
+        return blur_release(values, mechanism, rows)

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ppmarl.runs.presets import shared_with_baselines
+from ppmarl.config import given_settings
 from ppmarl.runs.sweep import run_folder, sweep
 
 SEEDS = {1: 1, 2: 1, 4: 3, 8: 1}
 MODES = {"sgd": {"delta": 1e-6}, "reward": {}}
-NO_NOISE = shared_with_baselines({})
+NO_NOISE = given_settings({}, Path(__file__).with_name("steady.toml"))
 OUT = Path("runs/epsilon")
 
 

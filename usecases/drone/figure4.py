@@ -7,7 +7,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ppmarl.runs.presets import shared_with_baselines
+from ppmarl.config import given_settings
+from ppmarl.runs.algorithms import settings_for
 from ppmarl.runs.sweep import estimate, sweep
 
 NAMES = {
@@ -30,8 +31,8 @@ OUT = Path("runs/figure4")
 
 def job(algo, reach, seed, candidate):
     task = {"observation_range": reach, "discrete": algo == "fedq"}
-    schedule = shared_with_baselines(CANDIDATES[candidate])
-    return "drone", {"algo": algo, "seed": seed, "env_args": task, **schedule}
+    schedule = given_settings(CANDIDATES[candidate], Path(__file__).with_name("steady.toml"))
+    return "drone", settings_for(algo, {"seed": seed, "env_args": task, **schedule}, NAMES)
 
 
 def tune():

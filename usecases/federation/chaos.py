@@ -74,7 +74,7 @@ def troubled_run(out, faults, rng, tally):
         assert summary["updates"] == RELEASING["updates"]
         for name, log in logs.items():
             sends = [line.split() for line in log.read_text().splitlines()]
-            rounds = [int(number) for kind, number in sends if kind == "Upload"]
+            rounds = [int(number) for kind, number in sends if kind == "Addend"]
             assert all(a < b for a, b in itertools.pairwise(rounds)), f"{name} reused a round"
             ledger = json.loads((out / "sites" / name / name / "ledger.json").read_text())
             released, limit = len(sends) - len(rounds), ledger["allowances"]["release"]["limit"]

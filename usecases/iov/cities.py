@@ -39,7 +39,7 @@ def train_and_test(cities, label, settings, seeds=SEEDS):
 
 def city_of(folder, testing):
     """A run's network, with the demand of the test days."""
-    trained = RunFolder(folder).read_manifest().config.env_args
+    trained = RunFolder(folder).read_arguments()
     return iov.parallel_env(**trained | testing).city
 
 

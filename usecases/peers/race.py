@@ -73,8 +73,8 @@ class Referee:
             raise Finished
 
     def _score(self, act):
-        batch = self.task.batch(self.race.episodes, EVALUATION_SEED)
-        unit = oracle_scores(batch.drones, batch.targets).mean() if self.task.drone_rules else 1
+        batch = self.task.simulator(self.race.episodes, EVALUATION_SEED)
+        unit = oracle_scores(batch.drones, batch.targets).mean() if self.race.env == "drone" else 1
         steps = (batch.step(act(batch.observe()[0])) for _ in range(self.race.steps))
         return float(sum(step.points.mean() for step in steps) / unit)
 
@@ -98,10 +98,10 @@ class Simulator:
         self._low, self._high = specs[0].action.bounds()
         with referee.paused():
             self._measure(task, referee.race, np.random.default_rng(seed))
-        self._batch = task.batch(copies, seed)
+        self._batch = task.simulator(copies, seed)
 
     def _measure(self, task, race, rng):
-        batch, seen, rewards = task.batch(race.episodes // 2, EVALUATION_SEED + 1), [], []
+        batch, seen, rewards = task.simulator(race.episodes // 2, EVALUATION_SEED + 1), [], []
         for _ in range(race.steps):
             seen.append(np.stack(now := batch.observe()[0], axis=1))
             actions = [random_actions(*x, rng) for x in zip(task.spec.agents, now, strict=True)]

@@ -4,22 +4,23 @@ import itertools
 
 import torch
 
+from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 
 
 def train(referee, settings, seed):
     race = referee.race
     plan = make_plan(race.env, {"env_args": race.env_args, "seed": seed, **settings})
-    driver = plan.trial_driver(seed)
+    driver = Parties.on_trial(plan, seed)
 
     @torch.no_grad()
     def act(observations):
         pairs = zip(driver.agents, observations, strict=True)
-        return [agent.behaviour.actor(torch.from_numpy(seen)).numpy() for agent, seen in pairs]
+        return [agent.learner.actor(torch.from_numpy(seen)).numpy() for agent, seen in pairs]
 
     driver.set_up()
-    driver.collect(plan.session.warm_up_steps)
+    driver.collect(plan.warm_up_steps)
     for update in itertools.count(1):
-        driver.collect(plan.session.config.steps_per_update)
+        driver.collect(plan.session.config.run.steps_per_update)
         driver.exchange(update)
         referee.check(act)

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from ppmarl.arrays import Array
 from ppmarl.envs.drone.core import DISCRETE_MOVES, SIDE, STEPS, DroneRules, DroneSimulator
+from ppmarl.envs.drone.task import DroneTask
 from ppmarl.errors import TaskError
 from ppmarl.simulation.simulator import Step
 from ppmarl.simulation.single_env import SingleEnv, checked_rules
@@ -44,17 +45,20 @@ class DroneEnv(SingleEnv[DroneSimulator]):
     def _info(self, step: Step) -> dict[str, Any]:
         return {"covered": int(step.points[0, 0])}
 
+    def as_task(self) -> DroneTask:
+        return DroneTask(self.rules, self.agent_specs())
+
     def state(self) -> Array:
         """Drones' x, y, then targets' x, y, in metres."""
-        return np.concatenate([self._batch.drones, self._batch.targets]).view(float).ravel()
+        return np.concatenate([self._simulator.drones, self._simulator.targets]).view(float).ravel()
 
     def render(self) -> Array | None:
         if self.render_mode is None:
             return None
         from ppmarl.envs.drone.picture import draw
 
-        caption = f"step {self._batch.time} of {STEPS}"
-        return draw(self._batch.drones[:, 0], self._batch.targets[:, 0], caption)
+        caption = f"step {self._simulator.time} of {STEPS}"
+        return draw(self._simulator.drones[:, 0], self._simulator.targets[:, 0], caption)
 
 
 def parallel_env(*, render_mode: str | None = None, **rules: Any) -> DroneEnv:

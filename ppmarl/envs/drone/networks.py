@@ -10,13 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ppmarl.config import Config
 from ppmarl.envs.drone.core import SIDE, SPEED
-from ppmarl.errors import ConfigError
-from ppmarl.nn.networks import Architecture, mlp
-from ppmarl.runs.tasks import DRONE
-from ppmarl.simulation.simulator import TaskSpec
-from ppmarl.simulation.spaces import AgentSpec
+from ppmarl.nn.networks import Describing, mlp
 
 _NEIGHBOURS, _RIVALS = 5, 2
 # In kilometres, as observations are.
@@ -62,13 +57,16 @@ def describe(observations: Tensor, targets: int) -> Tensor:
     return torch.cat([target_x[..., None], target_y[..., None], _coarse_and_fine(distances)], -1)
 
 
-class PairwiseActor(nn.Module):
+class PairwiseActor(Describing):
     """Attends to the targets, and gives a signed speed towards each."""
 
     def __init__(self, targets: int, hidden: Sequence[int]) -> None:
         super().__init__()
         self.targets = targets
         self.layers = mlp(_FEATURES, hidden, 2)
+
+    def describe(self, observations: Tensor) -> Tensor:
+        return describe(observations, self.targets)
 
     def forward(self, described: Tensor) -> Tensor:
         offsets = described[..., :2]
@@ -98,21 +96,12 @@ class PairwiseCritic(nn.Module):
         return values * self.share
 
 
-@dataclass(frozen=True, kw_only=True)
-class PairwiseArchitecture(Architecture):
+@dataclass(frozen=True)
+class Pairwise:
     targets: int
 
-    def actor(self, spec: AgentSpec) -> nn.Module:
-        return PairwiseActor(self.targets, self.hidden)
+    def actor(self, hidden: Sequence[int]) -> nn.Module:
+        return PairwiseActor(self.targets, hidden)
 
-    def critic(self, spec: AgentSpec) -> nn.Module:
-        return PairwiseCritic(self.targets, self.hidden, self.q_size)
-
-
-def pairwise_architecture(config: Config, task: TaskSpec) -> Architecture:
-    rules = config.env_args
-    if task.name != DRONE or rules["discrete"] or rules["observation_range"] is not None:
-        raise ConfigError(
-            "network pairwise is for the drone task, with continuous moves and no observation_range"
-        )
-    return PairwiseArchitecture(config.hidden, config.q_size, targets=rules["targets"])
+    def critic(self, hidden: Sequence[int], outputs: int) -> nn.Module:
+        return PairwiseCritic(self.targets, hidden, outputs)

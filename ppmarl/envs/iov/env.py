@@ -10,6 +10,7 @@ from ppmarl.envs.iov.city import City, open_city
 from ppmarl.envs.iov.core import IovSimulator
 from ppmarl.envs.iov.network import HIGHEST_BID
 from ppmarl.envs.iov.rules import IovRules
+from ppmarl.envs.iov.task import IovTask
 from ppmarl.simulation.simulator import Step
 from ppmarl.simulation.single_env import SingleEnv, checked_rules
 
@@ -33,11 +34,17 @@ class IovEnv(SingleEnv[IovSimulator]):
         return IovSimulator(self.city, copies=1, seed=seed, whole_days=True)
 
     def _info(self, step: Step) -> dict[str, Any]:
-        return {"demand": self._batch.served.item(), "delay_ms": self._batch.mean_delay.item()}
+        return {
+            "demand": self._simulator.served.item(),
+            "delay_ms": self._simulator.mean_delay.item(),
+        }
+
+    def as_task(self) -> IovTask:
+        return IovTask(self.city, self.agent_specs())
 
     def state(self) -> Array:
         """Each zone's demand, row by row from the south-west corner."""
-        return np.array(self._batch.demand[0])
+        return np.array(self._simulator.demand[0])
 
 
 def parallel_env(**rules: Any) -> IovEnv:

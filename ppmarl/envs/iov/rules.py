@@ -1,6 +1,6 @@
 """The task's arguments. docs/iov.md explains each."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
@@ -18,7 +18,7 @@ TRACE_KEYS = ("days", "centre", "columns", "date_order", "time_zone", "stale_day
 
 
 class IovRules(Struct, frozen=True, forbid_unknown_fields=True):
-    """A run stores these and shows them to the coordinator, so they never hold demand."""
+    """They never hold demand, but some come from a trace. `IovTask` says which are public."""
 
     trace: str | Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     days: Day | Annotated[tuple[Day, ...], Meta(min_length=1)] | None = None
@@ -33,9 +33,3 @@ class IovRules(Struct, frozen=True, forbid_unknown_fields=True):
     date_order: str | None = None
     time_zone: str | None = None
     stale_days: int | None = None
-
-
-def kept_for_trace(stored: dict[str, Any], trace: Any) -> dict[str, Any]:
-    """What still holds of a run's arguments when it meets another trace, or none."""
-    outdated = TRACE_KEYS if trace is None else ("days",)
-    return {key: value for key, value in stored.items() if key not in outdated}

@@ -39,7 +39,9 @@ class Networks:
         flat = torch.from_numpy(self._replicas).flatten(0, 2)
         first, *later = (
             part.unflatten(1, shape)
-            for part, shape in zip(flat.split([a * b for a, b in shapes], 1), shapes, strict=True)
+            for part, shape in zip(
+                flat.split_with_sizes([a * b for a, b in shapes], 1), shapes, strict=True
+            )
         )
         parts = [first, *(part for layer in later for part in (layer[:, :-1], layer[:, -1:]))]
         self.parameters = [part.detach().requires_grad_() for part in parts]

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ppmarl.envs.drone.core import STEPS, DroneRules
-from ppmarl.runs.presets.modes import BY_MODE, Settings
+from ppmarl.simulation.task import Settings
 
-_DRONE: Settings = {
+_ANY_LEARNER: Settings = {"episode_steps": STEPS, "eval_episodes": 2000}
+_STEADY: Settings = {
     "updates": 250,
     "decay_updates": 250,
     # More noise than this pays two drones for crowding one target, and they can stay that way.
@@ -19,8 +20,6 @@ _DRONE: Settings = {
     "actor_lr": 6e-3,
     "critic_lr": 6e-3,
     "target_rate": 0.3,
-    "episode_steps": STEPS,
-    "eval_episodes": 2000,
 }
 _BRISK: Settings = {
     "updates": 80,
@@ -44,13 +43,13 @@ _BRISK: Settings = {
     "target_rate": 1.0,
     "action_penalty": 0.0025,
 }
-QUICK: Settings = _BRISK | {
+_QUICK: Settings = _BRISK | {
     "updates": 50, "decay_updates": 44, "exploration": 0.2, "exploration_updates": 9,
     "steps_per_update": 4, "memory_rows": 2800, "local_steps": 6, "local_epochs": 3,
     "error_gain": 2.0, "critic_init_scale": 0.28, "discount": 0.6, "action_penalty": 0.002,
     "optimiser": "soap", "adam_betas": (0.48, 0.86),
 }  # fmt: skip
-"""PP-MARL's own. It is too hasty for discrete moves, the baselines and the end-to-end DP modes."""
+"""It is too hasty for discrete moves and the end-to-end DP modes."""
 # An MLP must learn each target's place in the observation apart, and with six it learns nothing.
 _MOST_FOR_AN_MLP = 3
 _CROWD: Settings = _BRISK | {
@@ -61,21 +60,29 @@ _CROWD: Settings = _BRISK | {
     "adam_betas": (0.6, 0.987),
     "discount": 0.6, "actor_lr": 6e-3, "critic_lr": 6e-3, "action_penalty": 1e-5,
 }  # fmt: skip
-_DRONE_BY_MODE = {
+_DRONE_BY_MODE: dict[str, Settings] = {
     "sgd": {"steps_per_update": 2, "exploration": 0.3, "discount": 0.6},
     "reward": {"steps_per_update": 4, "exploration": 0.3, "discount": 0.6},
 }
 
 
-def drone_defaults(rules: DroneRules, dp: str, given: Mapping[str, Any]) -> Settings:
-    quick: Settings = {}
-    if given.get("algo", "ppmarl") == "ppmarl" and dp not in BY_MODE:
-        quick = _CROWD if _suits_pairwise(rules, given) else _BRISK if rules.discrete else QUICK
+_ON_POLICY: Settings = {"copies": 204, "steps_per_update": STEPS, "discount": 0.75}
+
+
+def drone_defaults(rules: DroneRules, learner: str, given: Mapping[str, Any]) -> Settings:
+    if learner == "on-policy":
+        own = _ON_POLICY
+    elif (dp := str(given.get("dp"))) in _DRONE_BY_MODE:
+        own = _STEADY | _DRONE_BY_MODE[dp]
+    else:
+        own = _STEADY | (
+            _CROWD if _suits_pairwise(rules, given) else _BRISK if rules.discrete else _QUICK
+        )
     sized = {
         "reward_range": (-rules.collision_penalty, 1.0),
-        "copies": rules.copies_within_memory(quick.get("copies", 1024)),
+        "copies": rules.copies_within_memory(own.get("copies", 1024)),
     }
-    return _DRONE | quick | sized | BY_MODE.get(dp, {}) | _DRONE_BY_MODE.get(dp, {})
+    return _ANY_LEARNER | own | sized
 
 
 def _suits_pairwise(rules: DroneRules, given: Mapping[str, Any]) -> bool:

@@ -5,17 +5,22 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ppmarl.algorithms.critic import VALUE_GAIN
 from ppmarl.nn.networks import Network
-from ppmarl.simulation.spaces import AgentSpec
+from ppmarl.simulation.spaces import AgentSpec, Field
 
 _MIXING_UNITS = 16
 
 
-def joint_network(
-    team: Sequence[AgentSpec], extra_inputs: int, hidden: Sequence[int], outputs: int
-) -> Network:
-    fields = [field for agent in team for field in agent.observation]
-    return Network(fields, extra_inputs, hidden, outputs)
+def joint_fields(team: Sequence[AgentSpec]) -> list[Field]:
+    return [field for agent in team for field in agent.observation]
+
+
+class CentralCritic(Network):
+    """MADDPG's, in the local critics' units."""
+
+    def forward(self, features: Tensor, *extra: Tensor) -> Tensor:
+        return super().forward(features, *extra) * VALUE_GAIN
 
 
 class Mixer(nn.Module):
@@ -24,7 +29,7 @@ class Mixer(nn.Module):
     def __init__(self, team: Sequence[AgentSpec], hidden: Sequence[int]) -> None:
         super().__init__()
         self.sizes = [len(team) * _MIXING_UNITS, _MIXING_UNITS, _MIXING_UNITS, 1]
-        self.hypernetwork = joint_network(team, 0, hidden[:1], sum(self.sizes))
+        self.hypernetwork = Network(joint_fields(team), 0, hidden[:1], sum(self.sizes))
 
     def forward(self, state: Tensor, q: Tensor) -> Tensor:
         first, bias, second, offset = self.hypernetwork(state).split(self.sizes, dim=-1)

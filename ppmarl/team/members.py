@@ -6,6 +6,7 @@ from ppmarl.errors import PeerError
 from ppmarl.protocol.messages import EvaluationKey
 from ppmarl.protocol.party import blaming
 from ppmarl.protocol.session import Session, agent_address
+from ppmarl.schemes.base import Workload
 from ppmarl.schemes.guarded import GuardedEvaluator, Hidden
 from ppmarl.schemes.inspection import inspector_for
 
@@ -18,15 +19,22 @@ class Heard(NamedTuple):
 
 
 class Team:
-    def __init__(self, session: Session, index: int, agents: list[int], key: EvaluationKey) -> None:
+    def __init__(
+        self,
+        session: Session,
+        index: int,
+        agents: list[int],
+        key: EvaluationKey,
+        workload: Workload,
+    ) -> None:
         """`agents` are those of team `index` who are present."""
         self.index, self.agents, self._key, self._scheme = index, agents, key, session.scheme
         self.members = [agent_address(agent) for agent in agents]
         self.seats = [agent_address(agent) for agent in session.teams[index]]
         """Everyone, present or not, in the order of the global critic's inputs."""
-        self._workload = session.workload(len(self.seats))
+        self.workload = workload
         with blaming(self.members[0]):
-            self.evaluator = GuardedEvaluator(session.scheme, self._workload, key.public)
+            self.evaluator = GuardedEvaluator(session.scheme, self.workload, key.public)
         self.heard: list[Heard] = []
         """The latest round's ciphertexts, for an audit."""
         self.failures = 0
@@ -56,7 +64,7 @@ class Team:
         ]
 
     def masked_vectors(self) -> list[tuple[int, float, bytes]]:
-        inspector = inspector_for(self._scheme, self._workload, self._key.public)
+        inspector = inspector_for(self._scheme, self.workload, self._key.public)
         indices = dict(zip(self.members, self.agents, strict=True))
         return [
             (indices[sender], bound, inspector.mask(ciphertext, rows, bound))

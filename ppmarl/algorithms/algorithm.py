@@ -1,0 +1,158 @@
+"""What an algorithm declares. Nothing outside it tests its name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+from msgspec import Struct
+from torch import nn
+
+from ppmarl.algorithms.budget import plan_allowances
+from ppmarl.algorithms.learner import Learner, Member
+from ppmarl.config import Config, PrivacySettings, RewardSettings, RunSettings, TeamSettings
+from ppmarl.errors import ConfigError
+from ppmarl.nn.architecture import Architecture, NetworkSettings
+from ppmarl.nn.optimisers import OptimiserSettings
+from ppmarl.privacy.ledger import Allowance
+from ppmarl.protocol.party import Party
+from ppmarl.protocol.session import Session
+from ppmarl.protocol.wire import Kinds
+from ppmarl.schemes.base import Workload
+from ppmarl.simulation.simulator import TaskSpec
+from ppmarl.simulation.task import Settings, Task
+from ppmarl.simulation.teams import Teams
+from ppmarl.team.coordinator import Coordinator
+from ppmarl.team.critic_coordinator import CriticCoordinator
+from ppmarl.team.critics import CriticSettings
+from ppmarl.team.exchange import global_critic
+from ppmarl.team.link import Link
+from ppmarl.team.secure import SecureLink
+
+COMMON_SETTINGS = (RunSettings, RewardSettings, NetworkSettings, OptimiserSettings)
+IN_THE_CLEAR = {"scheme": "none", "dp": "none"}
+
+
+class Disclosures(NamedTuple):
+    """What an algorithm sends, and who reads it. The privacy statement is written from these."""
+
+    encrypted: str | None
+    """What each agent sends only under the scheme, if it uses one: "values and rewards"."""
+    revealed: list[str]
+    """A sentence for each thing that some party learns by design."""
+
+
+class Algorithm(ABC):
+    """The defaults make a private algorithm, whose members learn from the team's encrypted sum.
+
+    One needs only `learner` and `rows`, and its own records added to `settings`.
+    """
+
+    settings: ClassVar[tuple[type[Struct], ...]] = (*COMMON_SETTINGS, TeamSettings, PrivacySettings)
+    """The frozen records that it reads. Their fields are the keys that users may set."""
+    fixed: ClassVar[Mapping[str, Any]] = {"recurrent": False}
+    """Keys for which it works with one value only."""
+    unused: ClassVar[tuple[str, ...]] = ()
+    """Keys of its records that it ignores. A user who sets one is told so."""
+    messages: ClassVar[Kinds] = ()
+    """Any that it sends beyond the common ones."""
+    sums_rewards: ClassVar[bool] = True
+    """Its members' rewards are in what teammates read, so they get cover."""
+    federates: ClassVar[bool] = True
+    schedules: ClassVar[tuple[str, ...]] = ("decay_updates",)
+    """Settings that count updates, and so follow a budget in `steps`."""
+
+    @abstractmethod
+    def learner(self, member: Member) -> Learner: ...
+
+    @abstractmethod
+    def rows(self, session: Session) -> int:
+        """In each exchange."""
+
+    def defaults(self, task: Task, given: Mapping[str, Any]) -> Settings:
+        """Those that differ from its records' own. What the user has `given` wins over them."""
+        return {}
+
+    def check(self, config: Config, task: TaskSpec) -> None:
+        """Raise `ConfigError` for what it cannot do, before anything is written."""
+        if config.privacy.dp == "sgd":
+            raise ConfigError(
+                f"algo {config.run.algo} does not sample episodes as DP-SGD's guarantee needs; "
+                "use --algo ppmarl, or --dp reward"
+            )
+
+    def warm_up_steps(self, config: Config) -> int:
+        """In each copy, before the first update."""
+        return config.run.steps_per_update
+
+    def rows_held(self, config: Config) -> int:
+        """The most rows that an agent holds at once. δ must be small beside their number."""
+        return config.run.copies * config.run.steps_per_update
+
+    def allowances(self, config: Config, task: TaskSpec, teams: Teams) -> dict[str, Allowance]:
+        return plan_allowances(
+            config, teams, self.rows_held(config), finite_data=task.logged_steps > 0
+        )
+
+    def workload(self, session: Session, members: int) -> Workload:
+        """All that a team of this size will ask of its key."""
+        return global_critic(session, members).workload(self.rows(session))
+
+    def link(self, party: Party, session: Session, index: int) -> Link:
+        return SecureLink(
+            party, session, index, self.workload(session, len(session.team_of(index)))
+        )
+
+    def coordinator(self, session: Session) -> Coordinator | None:
+        return CriticCoordinator(session, self.workloads(session))
+
+    def workloads(self, session: Session) -> list[Workload]:
+        return [self.workload(session, len(team)) for team in session.teams]
+
+    def disclosures(self, session: Session) -> Disclosures:
+        sizes = {len(team) for team in session.teams}
+        if session.config[CriticSettings].critic in ("sum", "linear"):
+            view = "An agent learns the total of its teammates' terms in each row that is summed"
+            view += "; in a team of two, that is the other's own." if 2 in sizes else "."
+        else:
+            view = "An agent sees the TD error and its slope, which show much of its teammates' q."
+        return Disclosures("q-values and rewards", [view] * (max(sizes) > 1))
+
+    def reads_uploads(self, session: Session) -> bool:
+        """Its coordinator compares the members' vectors, so that no range need be checked."""
+        return False
+
+    def first_twin(self, session: Session, index: int) -> int:
+        """The first agent whose networks start with the same weights as this one's."""
+        return index
+
+    def allows_latecomers(self, session: Session) -> bool:
+        """An agent that was away can take part again with the networks that it has."""
+        return True
+
+    def sampled_scoring(self, config: Config, task: TaskSpec) -> tuple[bool, ...]:
+        """For each way to score a policy, whether its choices are drawn. The better one counts."""
+        return (False,)
+
+    def actor_network(
+        self, architecture: Architecture, task: TaskSpec, team: tuple[int, ...], index: int
+    ) -> nn.Module:
+        """An untrained actor, for a stored policy's weights."""
+        return architecture.actor(task.agents[index])
+
+
+class Alone(Algorithm):
+    """Put first among an algorithm's bases, it makes the control in which nobody sends anything."""
+
+    sums_rewards = federates = False
+
+    def link(self, party: Party, session: Session, index: int) -> Link:
+        return Link(party, session, index)
+
+    def coordinator(self, session: Session) -> None:
+        return None
+
+    def disclosures(self, session: Session) -> Disclosures:
+        return Disclosures(
+            None,
+            ["Agents send nothing to each other or to a coordinator, so no mechanism is applied."],
+        )

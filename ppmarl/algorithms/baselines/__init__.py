@@ -1,0 +1,1 @@
+"""What the private learners are compared with, on the same parties and wire."""

@@ -1,0 +1,89 @@
+"""MADDPG (Lowe et al., 2017), with one critic a team: PP-MARL's actors, on pooled data."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import nn
+
+from ppmarl.algorithms.algorithm import Disclosures
+from ppmarl.algorithms.baselines.central import (
+    CentralAlgorithm,
+    CentralCoordinator,
+    Minibatch,
+    ask_gradients,
+    send_rows,
+)
+from ppmarl.algorithms.baselines.networks import CentralCritic, joint_fields
+from ppmarl.algorithms.learner import Learner, Losses, Member, mean_of
+from ppmarl.algorithms.off_policy import ActorLearner
+from ppmarl.buffers.rollout import Transitions
+from ppmarl.nn.architecture import NetworkSettings
+from ppmarl.protocol.party import Script
+from ppmarl.protocol.session import Session
+from ppmarl.simulation.spaces import AgentSpec
+from ppmarl.team.coordinator import Coordinator
+from ppmarl.team.members import Team
+
+
+class MaddpgLearner(ActorLearner):
+    def learn(self, rows: Transitions, update: int) -> Script[Losses]:
+        settings = self.settings
+        with self.member.learning:
+            batch = self.batch(rows)
+            ahead = self.next_action(batch) * (batch.continuing > 0)
+        send_rows(self, batch, self.scale.apply(rows), batch.action * batch.present, ahead)
+        for step, part in enumerate(
+            list(batch.split(settings.local_steps)) * settings.local_epochs
+        ):
+            if settings.actor_steps(step):
+                with self.member.learning:
+                    proposal = self.propose(part)
+                    action = proposal.action * part.present
+                [slopes] = yield from ask_gradients(self, [action])
+                with self.member.learning:
+                    losses = self.improve_actor(proposal, slopes * action, update)
+        self.policy.move_target(settings.target_rate)
+        return {"actor": mean_of(losses)}
+
+
+class MaddpgCoordinator(CentralCoordinator):
+    def make_network(self, team: Sequence[AgentSpec]) -> nn.Module:
+        settings, actions = self.config[NetworkSettings], sum(map(self.input_width, team))
+        critic = CentralCritic(joint_fields(team), actions, settings.hidden, 1)
+        critic.scale_first_layer(settings.critic_init_scale)
+        return critic
+
+    def input_width(self, agent: AgentSpec) -> int:
+        return agent.action.width
+
+    def local_step(self, team: Team, part: Minibatch, actors_step: bool) -> Script[None]:
+        critic = self.networks[team.index].module
+        with self.learning:
+            self.fit(team, critic(part.state, part.replayed), part.goal)
+        if not actors_step:
+            return
+        [proposed] = yield from self.inputs(team, part, 1)
+        with self.learning:
+            # Each agent's slope is taken with the others' actions as they were replayed.
+            widths = torch.tensor([agent.action.width for agent in self.specs[team.index]])
+            owners = torch.eye(len(widths), dtype=torch.bool).repeat_interleave(widths, dim=1)
+            trials = torch.where(owners[:, None].to(proposed.device), proposed, part.replayed)
+            values = critic(part.state.expand(len(widths), -1, -1), trials)
+            slopes = torch.autograd.grad(values.sum(), proposed)
+        self.answer(team, slopes)
+
+
+class MADDPG(CentralAlgorithm):
+    fixed: ClassVar = {**CentralAlgorithm.fixed, "critic_module": None}
+
+    def learner(self, member: Member) -> Learner:
+        return MaddpgLearner(member)
+
+    def coordinator(self, session: Session) -> Coordinator:
+        return MaddpgCoordinator(session, self.workloads(session))
+
+    def disclosures(self, session: Session) -> Disclosures:
+        return Disclosures(
+            None, ["The coordinator reads every sampled observation, action and reward."]
+        )

@@ -1,0 +1,143 @@
+"""PP-MARL's learner (Yuan, Chung and Fu): an actor and a local critic, trained from replay.
+
+The team's value is Q = f(q_1, …, q_N), where each member has its own q_i(o_i, a_i). A round is:
+
+1. Every member samples the same rows, and works out its q and its target network's next q.
+2. The exchange gives back the team's TD error e, and this member's slopes g = ∂Q/∂q.
+3. The critic moves g·q to remove its share of e, and the actor raises g·q(o, π(o)).
+
+With a link to nobody, this is DDPG.
+"""
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ppmarl.algorithms.algorithm import COMMON_SETTINGS, IN_THE_CLEAR, Algorithm, Alone
+from ppmarl.algorithms.budget import SgdSettings
+from ppmarl.algorithms.critic import LocalCritic
+from ppmarl.algorithms.learner import Learner, Losses, Member, mean_of
+from ppmarl.algorithms.replaying import OffPolicySettings, ReplayAlgorithm, ReplayLearner
+from ppmarl.arrays import State
+from ppmarl.buffers.replay import ReplaySettings
+from ppmarl.buffers.rollout import Batch, Transitions
+from ppmarl.nn.trainable import Trainable
+from ppmarl.protocol.party import Script
+from ppmarl.team.critics import CriticSettings
+
+REPLAY_SETTINGS = (*COMMON_SETTINGS, ReplaySettings, OffPolicySettings)
+
+
+class Proposal(NamedTuple):
+    """The actor's action in each row, through which a gradient can pass, and the cost of it."""
+
+    action: Tensor
+    penalty: Tensor
+
+
+class ActorLearner(ReplayLearner):
+    """The actor's half, which the baselines with a central critic share."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member, member.architecture.actor(member.spec))
+
+    @torch.no_grad()
+    def next_action(self, batch: Batch) -> Tensor:
+        return self.actor.head.greedy(self.policy.target(batch.next_features), batch.next_mask)
+
+    def propose(self, batch: Batch) -> Proposal:
+        outputs = self.policy.forward(batch.features)
+        action = self.actor.head.relaxed(outputs, batch.mask, self.member.rng)
+        # Keeps tanh and softmax out of saturation, where no gradient would pass.
+        penalty = outputs.square() * (
+            self.settings.action_penalty / outputs.shape[1] * batch.present
+        )
+        if imitation := self.settings.imitation:
+            strayed = (action - batch.action).square()
+            penalty = penalty + strayed * (imitation / outputs.shape[1] * batch.present)
+        return Proposal(action, penalty.sum(dim=-1, keepdim=True))
+
+    def improve_actor(self, proposal: Proposal, value: Tensor, update: int) -> Tensor:
+        """`value` is [rows, any], and its row sums are what the proposal should raise."""
+        losses = proposal.penalty - value.sum(dim=-1, keepdim=True)
+        self.policy.step(losses, self.rates.actor_lr * self.rates.decay(update))
+        return losses
+
+
+class ActorCritic(ActorLearner):
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        spec, size = member.spec, self.config[CriticSettings].q_size
+        module = member.architecture.critic(spec.name, spec.observation, spec.action.width, size)
+        self.q = member.privacy.trainable(module, [spec.feature_width, spec.action.width])
+        self.critic = LocalCritic(member, self.q, self.scale)
+
+    def learn(self, rows: Transitions, update: int) -> Script[Losses]:
+        settings = self.settings
+        with self.member.learning, torch.no_grad():
+            batch = self.batch(rows)
+            q, q_next = self.value(batch, batch.action), self.next_value(batch)
+        error, slopes = yield from self.critic.team_error(rows, q, q_next)
+        if self.link.spoiled:
+            return {}
+        with self.member.learning:
+            goal = (slopes * q).sum(dim=-1, keepdim=True) - settings.error_gain * error
+            columns = (x.tensor_split(settings.local_steps) for x in (goal, slopes))
+            minibatches = list(zip(batch.split(settings.local_steps), *columns, strict=True))
+            for step, (part, part_goal, g) in enumerate(minibatches * settings.local_epochs):
+                share = (g * self.replayed_value(part)).sum(dim=-1, keepdim=True)
+                self.fit_critic((share - part_goal).square() / 2, update)
+                if settings.actor_steps(step):
+                    proposal = self.propose(part)
+                    value = g * self.proposed_value(part, proposal)
+                    actor_losses = self.improve_actor(proposal, value, update)
+            self.move_targets()
+        return {"critic": mean_of(error.square()) / 2, "actor": mean_of(actor_losses)}
+
+    def value(self, batch: Batch, action: Tensor) -> Tensor:
+        return self.critic.bounded(self.q.module(batch.features, action), batch.present)
+
+    def replayed_value(self, batch: Batch) -> Tensor:
+        """The value that `fit_critic` will take the gradient of."""
+        return self.critic.bounded(self.q.forward(batch.features, batch.action), batch.present)
+
+    def proposed_value(self, batch: Batch, proposal: Proposal) -> Tensor:
+        return self.actor.head.relaxed_value(proposal.action, lambda x: self.value(batch, x))
+
+    @torch.no_grad()
+    def next_value(self, batch: Batch) -> Tensor:
+        outputs = self.q.target(batch.next_features, self.next_action(batch))
+        return self.critic.bounded(outputs, batch.continuing)
+
+    def fit_critic(self, row_losses: Tensor, update: int) -> None:
+        self.q.step(row_losses, self.rates.critic_lr * self.rates.decay(update))
+
+    def move_targets(self) -> None:
+        for network in self.networks():
+            network.move_target(self.settings.target_rate)
+
+    def agree_on_scale(self, rows: Transitions) -> Script[None]:
+        return self.critic.agree_on_scale(rows)
+
+    def networks(self) -> list[Trainable]:
+        return [self.policy, self.q]
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"critic": self.q.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.q.load_state_dict(state["critic"])
+
+
+class PPMARL(ReplayAlgorithm):
+    settings = (*Algorithm.settings, CriticSettings, SgdSettings, ReplaySettings, OffPolicySettings)
+
+    def learner(self, member: Member) -> Learner:
+        return ActorCritic(member)
+
+
+class DDPG(Alone, PPMARL):
+    settings = REPLAY_SETTINGS
+    fixed: ClassVar = {**Algorithm.fixed, **IN_THE_CLEAR}

@@ -1,0 +1,116 @@
+"""The IoV task as training sees it: its defaults, score and picture."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ppmarl.arrays import Array
+from ppmarl.envs.iov.city import TRAINING_STEPS, City
+from ppmarl.envs.iov.core import IovSimulator
+from ppmarl.envs.iov.rules import TRACE_KEYS
+from ppmarl.errors import ConfigError
+from ppmarl.simulation.scoring import EVALUATION_STREAM, Act, Score, with_error
+from ppmarl.simulation.simulator import Simulator, TaskSpec
+from ppmarl.simulation.spaces import AgentSpec
+from ppmarl.simulation.task import Settings, Task
+
+_SYNTHETIC_DAYS = 10
+_FROM_A_TRACE = ("trace", "fleet", *TRACE_KEYS)
+_ANY_LEARNER: Settings = {
+    "discount": 0.0,  # A slot's split changes no later slot.
+    "reward_range": (-1.0, 1.0),
+    "episode_steps": TRAINING_STEPS,
+}
+_BY_LEARNER: dict[str, Settings] = {
+    "off-policy": {
+        "updates": 300, "decay_updates": 300, "copies": 1024, "steps_per_update": 1,
+        "memory_rows": 16_384, "actor_lr": 6e-3, "critic_lr": 1.2e-2, "target_rate": 0.3,
+        "exploration": 0.4, "exploration_updates": 30, "action_penalty": 5e-4,
+    },
+    "on-policy": {"copies": 512, "steps_per_update": TRAINING_STEPS},
+}  # fmt: skip
+
+
+class IovTask(Task):
+    simulated = shared_reward = tuned = True
+    private_scores = ("by_hour",)
+    score_label = "Mean delay, ms"
+
+    def __init__(self, city: City, agents: Sequence[AgentSpec]) -> None:
+        super().__init__(TaskSpec("iov", tuple(agents)), msgspec.to_builtins(city.rules))
+        self.city = city
+
+    @property
+    def public_arguments(self) -> Settings:
+        hidden = () if self.city.synthetic else _FROM_A_TRACE
+        return {key: value for key, value in self.arguments.items() if key not in hidden}
+
+    @property
+    def score_disclosure(self) -> str:
+        if self.city.synthetic:
+            return super().score_disclosure
+        return "The score is a mean over the very days that were trained on, and is not protected."
+
+    @property
+    def checksum(self) -> int | None:
+        """Of the counts that a trace gave, so that saving it in another format changes nothing."""
+        vehicles = self.city.vehicles
+        return None if self.city.synthetic else zlib.crc32(vehicles.astype("<f4").tobytes())
+
+    @classmethod
+    def reopening(cls, stored: Settings, given: Settings) -> Settings:
+        """Another trace, or none, keeps what still holds of the run's network."""
+        outdated = () if "trace" not in given else ("days",) if given["trace"] else TRACE_KEYS
+        return {key: value for key, value in stored.items() if key not in outdated} | given
+
+    def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
+        if (dp := given.get("dp")) in ("reward", "sgd") and not self.city.synthetic:
+            raise ConfigError(
+                f"dp {dp} would guarantee nothing for a trace: it covers one episode or reward, "
+                "and training replays each vehicle in thousands; leave dp out"
+            )
+        days = {"eval_episodes": self.usual_episodes(_SYNTHETIC_DAYS)}
+        return _ANY_LEARNER | _BY_LEARNER[learner] | days
+
+    def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
+        return IovSimulator(self.city, copies, seed)
+
+    def usual_episodes(self, setting: int) -> int:
+        return setting if self.city.synthetic else len(self.city.vehicles)
+
+    def score(self, act: Act, episodes: int, seed: int, workers: int = 1) -> Score:
+        from ppmarl.envs.iov.scoring import score_days
+
+        def bid(observations: list[Array]) -> list[Array]:
+            everyone = np.ones((len(observations), len(observations[0])), bool)
+            return act(observations, everyone, everyone[0])
+
+        return score_days(bid, self.city, episodes, np.random.default_rng(EVALUATION_STREAM + seed))
+
+    @classmethod
+    def describe(cls, score: Score) -> list[tuple[str, str]]:
+        best, count = score["oracle"], score["episodes"]
+        days = f"{count} {score['demand']} day{'s' * (count > 1)}"
+        return [
+            ("Mean delay", f"{with_error(score, '.2f')} ms over {days}"),
+            ("Optimum", f"{best:.2f} ms; the policy is {score['score'] / best - 1:.1%} above it"),
+            ("Nearest station (DB)", f"{score['baselines']['DB']:.2f} ms"),
+            ("Cloud only (RC)", f"{score['baselines']['RC']:.2f} ms"),
+        ]
+
+    def draw(self, act: Act, score: Score, title: str, folder: Path) -> list[Path]:
+        from matplotlib.figure import Figure
+
+        from ppmarl.envs.iov.picture import draw_day
+
+        figure = Figure(figsize=(7, 3.8), layout="constrained")
+        axes = figure.subplots()
+        draw_day(axes, {"policy": [score]})
+        axes.set_title(title + " (synthetic city)" * self.city.synthetic)
+        figure.legend(frameon=False, loc="outside right center")
+        figure.savefig(path := folder / "delay.png", dpi=130)
+        return [path]

@@ -1,0 +1,91 @@
+"""Bringing what earlier releases stored up to today's formats, in memory."""
+
+from typing import Any
+
+import numpy as np
+
+from ppmarl.arrays import State
+from ppmarl.config import Config
+from ppmarl.protocol.party import COORDINATOR, WORLD
+from ppmarl.protocol.session import Session, agent_index
+from ppmarl.team.critics import CriticSettings
+from ppmarl.team.reward_scale import VALUE_RANGE, RewardScale
+
+_PAID_ALIKE = ("drone", "iov")
+_TOOK_ONE_EPOCH = ("maddpg", "facmac", "fedq")
+_RENAMED_TASKS = {"ppmarl.envs.gridworld:parallel_env": "gridworld"}
+
+
+def manifest_from_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Its `env_args` are the task's whole arguments, until the manifest is next written."""
+    config, task = manifest["config"], manifest["task"]
+    task["name"] = _RENAMED_TASKS.get(task["name"], task["name"])
+    config["shared_reward"] = task["name"] in _PAID_ALIKE
+    if config["algo"] in _TOOK_ONE_EPOCH:
+        config |= {"local_epochs": 1, "error_gain": 1.0}
+    return manifest
+
+
+def policy_from_1(weights: State) -> State:
+    return {"weights": weights, "sampled": False, "clamps": True}
+
+
+def checkpoint_from_1(session: Session, party: str, federated: bool, state: State) -> State:
+    if party == COORDINATOR:
+        return {"quarantined": {}, "discarded": 0} | state
+    if party != WORLD:
+        return _agent_from_1(session, agent_index(party), federated, state)
+    starting = np.zeros(session.config.run.copies, bool)
+    return state | {
+        "simulator": state["batch"],
+        "starting": starting,
+        "checksum": state.get("trace"),
+    }
+
+
+def _agent_from_1(session: Session, index: int, federated: bool, state: State) -> State:
+    config, actor, absent = session.config, state["actor"], state.get("absent", [])
+    memory, seen = state["memory"], state["steps"] * config.run.copies
+    if "retires" not in memory:
+        memory = {"copies": config.run.copies, "ended": np.True_} | memory
+    variance = actor["scale"].astype(float) ** -2
+    learner = {
+        "policy": actor["network"],
+        "shift": actor["shift"],
+        "scale": actor["scale"],
+        "clamps": True,
+        "moments": {"count": seen, "mean": actor["shift"].astype(float), "variance": variance},
+        "rewards": _scale_from_1(config, **state["rewards"]),
+        "memory": memory,
+        "critic": state["critic"],
+        "average": state.get("average"),
+    }
+    # The least that the ledger must have paid. An agent that was away missed some releases.
+    spent = {"sgd": state["round"]} if index not in absent else {}
+    if (release := session.allowances.get("release")) and not (federated or absent):
+        spent["release"] = min(
+            state["round"] // config[CriticSettings].release_every, release.limit
+        )
+    return {
+        "round": state["round"],
+        "absent": absent,
+        "summed_with": [x for x in session.team_of(index) if x not in absent] if absent else None,
+        "spent": spent,
+        "rng": None,
+        "rewards": {},
+        "hidden": np.zeros((0, 0), np.float32),
+        "verdict": [False, False],
+        "learner": learner,
+    }
+
+
+def _scale_from_1(config: Config, centre: float, spread: float) -> State:
+    """With the factor that the stored critic was trained under."""
+    scale, factor = (
+        RewardScale(config, 0),
+        VALUE_RANGE * (1 - config.rewards.discount) / (spread or 1),
+    )
+    scale.centre, scale.spread = centre, scale.spread * scale.factor / factor
+    scale.voted = scale.settled = bool(spread)
+    scale.peak_value = 0.5 * scale.settled
+    return scale.state_dict()

@@ -1,0 +1,22 @@
+"""The task of training from agents' own logs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ppmarl.errors import TaskError
+from ppmarl.simulation.logs import episode_starts, read_logs
+from ppmarl.simulation.simulator import TaskSpec
+from ppmarl.simulation.task import Task
+
+LOGS = "logs"
+
+
+class LoggedTask(Task):
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        if list(arguments) != ["folder"]:
+            raise TaskError("training on logs takes one argument: --env-arg folder=DIR")
+        logs = read_logs(Path(str(arguments["folder"])))
+        columns = list(logs.values())
+        super().__init__(TaskSpec(LOGS, tuple(logs), len(columns[0].step_id)), arguments)
+        self.logs, self.logged_episodes = columns, len(episode_starts(columns))
