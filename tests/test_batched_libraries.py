@@ -50,7 +50,10 @@ def test_copies_restarted_from_spare_rows_go_on_as_vmas_itself_would(vmas, scena
     restarter = Restarter(env, lambda: spare)
     for _ in range(5):
         env.step(env.get_random_actions())
-    restarter.restart(np.arange(40) < 9)
+    restarter.restart(np.arange(40) < 4)
+    begun = restarter.restart((np.arange(40) >= 4) & (np.arange(40) < 9))
+    for agent, seen in env.get_from_scenario(True, False, False, False)[0].items():
+        torch.testing.assert_close(begun[agent][4:9], seen[4:9])
     for _ in range(5):
         actions = env.get_random_actions()
         for ours, theirs in zip(env.step(actions)[:2], spare.step(actions)[:2], strict=True):

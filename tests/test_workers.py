@@ -157,6 +157,10 @@ def truncating(env, seed):
         env.rng = np.random.default_rng(seed and seed % 2**32)
 
 
+def truncating_or_fixed(env, seed):
+    env.rng = np.random.default_rng((seed or 0) % 2**32)
+
+
 def signed_64(env, seed):
     env.rng = np.random.default_rng(np.int64(seed or 0))
 
@@ -172,6 +176,7 @@ def fixed_unless_narrow(env, seed):
         (GlobalDice, 0),
         (seeded_by(narrow), 0),
         (seeded_by(truncating), 0),
+        (seeded_by(truncating_or_fixed), 32),
         (seeded_by(signed_64), 63),
         (seeded_by(fixed_unless_narrow), 31),
     ],

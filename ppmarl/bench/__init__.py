@@ -13,6 +13,7 @@ BENCHMARKS = {
     "paillier": "ppmarl.bench.exchanges:paillier_packing",
     "drone": "ppmarl.bench.training:drone_steps",
     "collection": "ppmarl.bench.training:mpe_collection",
+    "vmas": "ppmarl.bench.training:vmas_collection",
     "dp-sgd": "ppmarl.bench.training:dp_sgd_step",
     "overhead": "ppmarl.bench.training:privacy_overhead",
     "start-up": "ppmarl.bench.features:start_up",

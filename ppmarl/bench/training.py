@@ -3,7 +3,7 @@
 import functools
 import pkgutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.training import train
 
+_VMAS = "vmas:make_env"
 _SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
 
@@ -58,13 +59,39 @@ def mpe_collection() -> Iterator[Figure]:
             while env.agents:
                 env.step(dict.fromkeys(env.agents, episode % 5))
 
+    yield from _against_bare("simple_spread", driver, bare, steps)
+
+
+def vmas_collection() -> Iterator[Figure]:
+    """The bare loop resets its whole batch at the time limit, and never restarts a single copy."""
+    for scenario in ("navigation", "balance"):
+        try:
+            driver = warm_driver(_VMAS, env_args={"scenario": scenario})
+        except TaskError as error:
+            yield Figure("not run", None, str(error))
+            return
+        copies, steps = driver.agents[0].session.config.run.copies, 100
+        env = pkgutil.resolve_name(_VMAS)(scenario, num_envs=copies)
+        actions = [env.get_random_actions() for _ in range(steps)]
+
+        def bare(env: Any = env, actions: list[Any] = actions) -> None:
+            env.reset()
+            for joint in actions:
+                env.step(joint)
+
+        yield from _against_bare(scenario, driver, bare, steps)
+
+
+def _against_bare(
+    task: str, driver: Parties, bare: Callable[[], None], steps: int
+) -> Iterator[Figure]:
+    """`bare` takes this many steps in as many copies as the driver has."""
+    copies = driver.agents[0].session.config.run.copies
     driver.exchange(1)
     times = median_ms({"bare": bare, "collecting": functools.partial(driver.collect, steps)}, 5)
     for name, ms in times.items():
-        yield Figure(f"simple_spread, {name}", episodes * steps / ms * 1e3, "steps a second")
-    yield Figure(
-        "simple_spread, collecting", 100 * times["bare"] / times["collecting"], "% of bare"
-    )
+        yield Figure(f"{task}, {name}", copies * steps / ms * 1e3, "steps a second")
+    yield Figure(f"{task}, collecting", 100 * times["bare"] / times["collecting"], "% of bare")
 
 
 def privacy_overhead() -> Iterator[Figure]:

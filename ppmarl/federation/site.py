@@ -26,6 +26,7 @@ from ppmarl.runs.loop import Report, Training
 from ppmarl.runs.metrics import Progress
 from ppmarl.runs.planning import Plan
 from ppmarl.runs.training import own_torch_state
+from ppmarl.simulation.processes import cpu_seconds
 
 ROUNDS_IN_AN_EPOCH = 1 << 32
 MOST_EPOCHS = 1 << 31
@@ -125,7 +126,7 @@ class Site:
         update = start.mark[0] if start.mark else 0
         log.info("epoch %d starts after update %d; absent: %s", start.epoch, update, start.absent)
         with own_torch_state(plan.session.config.run.threads), ExitStack() as stack:
-            training = _Epoch(plan, self.folder, time.process_time(), stack, transport, agents)
+            training = _Epoch(plan, self.folder, cpu_seconds(), stack, transport, agents)
             training.site, training.start = self, start
             training.last_update = min(start.last_update, training.last_update)
             for party in training.parties.parties.values():

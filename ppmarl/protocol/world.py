@@ -81,3 +81,5 @@ class World(Party):
         if self._session.repeatable and "simulator" in state:
             self.simulator.load_state_dict(state["simulator"])
             self._tally.points, self._starting = state["points"], state["starting"]
+        elif self._session.repeatable and not self.simulator.state_dict():
+            self.simulator.load_state_dict({})  # Or it would play the first episodes again.

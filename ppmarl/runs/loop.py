@@ -1,7 +1,6 @@
 """The updates of one process's parties, and what they leave in its run folder."""
 
 import functools
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -24,6 +23,7 @@ from ppmarl.runs.offline import hand_out_logs
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import Plan
 from ppmarl.runs.statement import Statement, make_statement
+from ppmarl.simulation.processes import cpu_seconds
 from ppmarl.simulation.scoring import Score
 from ppmarl.storage import write_atomically
 from ppmarl.team.critics import CriticSettings
@@ -84,7 +84,7 @@ class Training:
 
     @property
     def cpu_seconds(self) -> float:
-        return time.process_time() - self._cpu_origin
+        return cpu_seconds() - self._cpu_origin
 
     def run(self, report: Report, stop: Callable[[], bool]) -> None:
         settings, parties = self.settings, self.parties

@@ -68,6 +68,8 @@ def make_plan(
     arguments = Config([RunSettings], {"env_args": given.pop("env_args", {})}).run.env_args
     earlier = resumed.read_arguments() if resumed else {}
     task = env if isinstance(env, Task) else open_task(env, earlier | arguments)
+    if task is not env and any(map(given.get, _MODULE_KEYS)):  # Own networks get every pixel.
+        task.follow([agent.arranged(shrink=False) for agent in task.spec.agents])
     if stored:
         _check_same_task(task, stored, earlier)
         algorithm = load_algorithm(stored.config["algo"])

@@ -34,16 +34,18 @@ class Recorder:
         seed: int | None = None,
     ) -> None:
         self.spec = describe_agent(str(agent), observation_space, action_space)
-        if policy and policy.actor(self.spec.name).spec != self.spec:
+        if policy and policy.actor(self.spec.name).spec.declared() != self.spec:
             raise TaskError(f"{agent}'s spaces differ from those that its policy was trained on")
         self._policy, self._exploration = policy, exploration
         self._rng = np.random.default_rng(seed)
         self._rows: list[tuple[Any, ...]] = []
 
     def act(self, observation: Any, info: Any = None) -> Any:
-        flat, name = self.spec.flatten_observations([observation], [info]), self.spec.name
+        name = self.spec.name
         if self._policy and self._rng.uniform() >= self._exploration:
+            flat = self._policy.actor(name).spec.flatten_observations([observation], [info])
             return self.spec.unflatten_actions(self._policy.act({name: flat})[name])[0]
+        flat = self.spec.flatten_observations([observation], [info])
         return self.spec.unflatten_actions(random_actions(self.spec, flat, self._rng))[0]
 
     def record(
@@ -77,14 +79,14 @@ class Recorder:
                 bool(truncated),
             )
             self._rows.append((operator.index(step_id), *row))
-        except (TaskError, ValueError, TypeError) as error:
+        except (TaskError, ValueError, TypeError, LookupError) as error:
             raise TaskError(
                 f"cannot record step {step_id!r} for {self.spec.name}: {error}"
             ) from error
 
     def _numbers(self, action: Any) -> Array:
         self.spec.action.flatten([action])
-        numbers = np.array(action, dtype=np.float32).ravel()
+        numbers = self.spec.action.numbers(action)
         if not np.isfinite(numbers).all():
             raise ValueError(f"its action is {action}")
         return numbers

@@ -174,6 +174,11 @@ def _in_files(plan: Plan, federated: bool) -> list[str]:
             *gaps,
             "The numbers of logged steps and episodes are public, to the coordinator too.",
         ]
+    if not plan.session.repeatable and (bits := plan.task.guessable_bits):
+        gaps.append(
+            f"The simulator takes seeds of only {bits} bits. An agent with a copy of it can search "
+            "for an episode's seed, and so work out what the others see."
+        )
     if federated:
         gaps.append(
             "A world that the agents share sees everything: every observation, action and reward."

@@ -1,7 +1,6 @@
 """`ppmarl.train`: plan, set up the parties, run the updates, and leave a run folder."""
 
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from ppmarl.runs.planning import Plan, make_plan
 from ppmarl.runs.policy import Policy, make_policy, torch_threads
 from ppmarl.runs.statement import Statement
 from ppmarl.runs.tasks import EnvSource
+from ppmarl.simulation.processes import cpu_seconds
 from ppmarl.simulation.task import Task
 from ppmarl.storage import fresh_folder
 
@@ -50,7 +50,7 @@ def train(
     `planned` is called before training, and `progress` after each update.
     Ctrl-C saves a checkpoint and then raises `KeyboardInterrupt`.
     """
-    started = time.process_time()
+    started = cpu_seconds()
     if resume and out is None:
         raise ConfigError("resume needs out, the folder of the run to continue")
     folder = RunFolder(out if out is not None else new_folder_name(env))

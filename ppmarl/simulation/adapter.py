@@ -24,10 +24,6 @@ def make(factory: Factory) -> Any:
         return factory()
 
 
-def make_parallel(factory: Factory) -> Any:
-    return adapt(make(factory)).env
-
-
 def discard(env: Any) -> None:
     """Close what was never reset, or has failed. Many simulators then have nothing to close."""
     with suppress(Exception):

@@ -1,12 +1,13 @@
 """The task of training from agents' own logs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ppmarl.errors import TaskError
 from ppmarl.simulation.logs import episode_starts, read_logs
 from ppmarl.simulation.simulator import TaskSpec
+from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.simulation.task import Task
 
 LOGS = "logs"
@@ -18,5 +19,10 @@ class LoggedTask(Task):
             raise TaskError("training on logs takes one argument: --env-arg folder=DIR")
         logs = read_logs(Path(str(arguments["folder"])))
         columns = list(logs.values())
-        super().__init__(TaskSpec(LOGS, tuple(logs), len(columns[0].step_id)), arguments)
+        agents = tuple(agent.arranged(shrink=False) for agent in logs)
+        super().__init__(TaskSpec(LOGS, agents, len(columns[0].step_id)), arguments)
         self.logs, self.logged_episodes = columns, len(episode_starts(columns))
+
+    def follow(self, agents: Sequence[AgentSpec]) -> None:
+        """Logs hold whole pictures."""
+        super().follow([x for x in agents if not any(field.patch for field in x.observation)])

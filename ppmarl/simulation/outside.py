@@ -5,7 +5,7 @@ import inspect
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ from ppmarl.errors import TaskError
 from ppmarl.simulation.adapter import Factory, ParallelSimulator, discard, make
 from ppmarl.simulation.apis import adapt, describe_agents, running
 from ppmarl.simulation.batched import BatchedEnv, BatchedSimulator
-from ppmarl.simulation.probing import Needs, Prober
+from ppmarl.simulation.probing import Prober
 from ppmarl.simulation.scoring import EVALUATION_STREAM, Act, Score, score_episodes
-from ppmarl.simulation.seeding import PublicSeeds, SecretSeeds
+from ppmarl.simulation.seeding import SEARCHABLE_BITS, PublicSeeds, SecretSeeds
 from ppmarl.simulation.simulator import Simulator, TaskSpec
 from ppmarl.simulation.task import Settings, Task
 from ppmarl.simulation.teams import check_names, check_rewards
@@ -52,7 +52,7 @@ class OutsideTask(Task):
         first: _First | None = None,
     ) -> None:
         first = first or _First(maker, arguments)
-        self._factory, self._making = first.factory, first.seconds
+        self._factory = first.factory
         try:
             batched = _as_batched(first, "num_envs" in arguments)
             agents = describe_agents(batched or adapt(first.env))
@@ -60,6 +60,7 @@ class OutsideTask(Task):
         finally:
             discard(first.env)
         super().__init__(TaskSpec(name, tuple(x.arranged() for x in agents)), arguments)
+        self._prober = Prober(self._factory, self.spec.agents, first.seconds)
         self._copies_wanted = batched and batched.copies_wanted
         self._make_batched: Callable[[], BatchedEnv] | None = None
         if batched:
@@ -69,31 +70,27 @@ class OutsideTask(Task):
                 else partial(copy.copy, batched)
             )
 
-    @cached_property
-    def _prober(self) -> Prober:
-        return Prober(self._factory, self.spec.agents, self._making)
-
-    @cached_property
-    def _needs(self) -> Needs:
-        return Needs() if self._make_batched else self._prober.needs()
-
-    @cached_property
-    def secret_seeds(self) -> SecretSeeds | None:
-        """How episodes that nobody may guess are seeded. None for a batched simulator."""
-        return None if self._make_batched else self._prober.secret_seeds(self._needs)
-
     @property
     def isolated(self) -> bool:
         """The simulator allows one instance a process."""
-        return self._needs.isolated
+        return not self._make_batched and self._prober.needs.isolated
+
+    @property
+    def secret_seeds(self) -> SecretSeeds:
+        return self._prober.secret_seeds
+
+    @property
+    def guessable_bits(self) -> int | None:
+        bits = 0 if self._make_batched else self.secret_seeds.bits
+        return bits if 0 < bits <= SEARCHABLE_BITS else None
 
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
         if not self._copies_wanted and not self.isolated:
             return {}
-        usual = self._copies_wanted or max(_ISOLATED_COPIES, given.get("workers") or 1)
-        copies = given["copies"] if isinstance(given.get("copies"), int) else usual
+        usual = self._copies_wanted or max(_ISOLATED_COPIES, _count(given.get("workers"), 1))
+        copies = _count(given.get("copies"), usual)
         in_all, fewest = _STEPS_PER_UPDATE[learner]
-        return {"copies": usual, "steps_per_update": max(fewest, in_all // max(copies, 1))}
+        return {"copies": usual, "steps_per_update": max(fewest, in_all // copies)}
 
     def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
         return self._open(self._factory, copies, seed, workers)
@@ -110,11 +107,10 @@ class OutsideTask(Task):
         if self._make_batched:
             return BatchedSimulator(self._make_batched(), copies, seed, agents, film)
         seeds = self.secret_seeds if seed is None else PublicSeeds(seed)
-        assert seeds is not None
         open_copies = partial(ParallelSimulator, factory, seeds=seeds, agents=agents, film=film)
         if self.isolated or workers > 1:
             workers = copies if self.isolated else min(workers, copies)
-            return WorkerSimulator(open_copies, copies, workers, fresh=self._needs.fresh)
+            return WorkerSimulator(open_copies, copies, workers, fresh=self._prober.needs.fresh)
         return open_copies(copies)
 
     def check_one_team(self, *, play: bool = True) -> None:
@@ -152,6 +148,11 @@ def open_outside(name: str, maker: Callable[..., Any], arguments: Mapping[str, A
         task: Task = first.env.as_task()
         return task
     return OutsideTask(name, maker, arguments, first)
+
+
+def _count(given: Any, usual: int) -> int:
+    """A mistyped setting is left for its record to name."""
+    return given if isinstance(given, int) and given > 0 else usual
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ppmarl.errors import TaskError
 from ppmarl.simulation.adapter import Factory, ParallelSimulator, discard, make
 from ppmarl.simulation.apis import adapt
 from ppmarl.simulation.processes import Worker
-from ppmarl.simulation.seeding import SAFE_BITS, SecretSeeds, hides_episodes, secret_seedings
+from ppmarl.simulation.seeding import SAFE_BITS, SecretSeeds, secret_seedings, uses_seeds
 from ppmarl.simulation.simulator import random_actions
 from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.simulation.workers import start_deadline
@@ -79,7 +79,7 @@ class _Trial:
                 trace.append(self._step(simulator, rng))
         return np.array(trace)
 
-    def hides_episodes(self, seeds: SecretSeeds) -> bool:
+    def uses_seeds(self, seeds: SecretSeeds) -> bool:
         api = adapt(make(self._factory))
 
         def begin(seed: int | None) -> Array:
@@ -100,7 +100,7 @@ class _Trial:
             return np.concatenate(trace, axis=None)
 
         try:
-            return hides_episodes(seeds, api.env, begin)
+            return uses_seeds(seeds, api.env, begin)
         finally:
             discard(api.env)
 
@@ -135,6 +135,7 @@ class Prober:
         finally:
             worker.kill()
 
+    @cached_property
     def needs(self) -> Needs:
         """A simulator that fails even alone needs nothing: training will say what is wrong."""
         with suppress(TaskError):
@@ -155,14 +156,13 @@ class Prober:
             worker.ask(3 * patience, "alone", 3 * len(trace))
         return Needs(True, fresh, patience)
 
-    def secret_seeds(self, needs: Needs) -> SecretSeeds:
+    @cached_property
+    def secret_seeds(self) -> SecretSeeds:
         """The least guessable seeding that the simulator accepts and really uses."""
         accepted: list[SecretSeeds] = []
         for seeds in secret_seedings():
-            if accepted and seeds.bits in range(1, accepted[0].bits):
-                continue
-            with suppress(TaskError), self._worker(needs.fresh) as worker:
-                if worker.ask(3 * needs.patience, "hides_episodes", seeds):
+            with suppress(TaskError), self._worker(self.needs.fresh) as worker:
+                if worker.ask(3 * self.needs.patience, "uses_seeds", seeds):
                     return seeds
                 accepted += [seeds] if seeds.bits else []
         return accepted[0] if accepted else SecretSeeds(SAFE_BITS)

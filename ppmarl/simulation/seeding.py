@@ -11,6 +11,7 @@ from ppmarl.arrays import Array
 
 SAFE_BITS = 31
 """Every simulator that takes a seed takes one of this width."""
+SEARCHABLE_BITS = 32
 _TRIES = 4
 
 
@@ -65,11 +66,11 @@ def _scramble(env: Any) -> None:
 
 def secret_seedings() -> Iterator[SecretSeeds]:
     """From the best to the last resort, which a determined agent can search."""
-    return map(SecretSeeds, (128, 63, 0, 32))
+    return map(SecretSeeds, (128, 63, 0, SEARCHABLE_BITS, SAFE_BITS))
 
 
-def hides_episodes(seeds: SecretSeeds, env: Any, begin: Callable[[int | None], Array]) -> bool:
-    """Do episodes that are seeded so depend on more than 32 bits?
+def uses_seeds(seeds: SecretSeeds, env: Any, begin: Callable[[int | None], Array]) -> bool:
+    """Do episodes that are seeded so depend on all that they are given?
 
     `begin` resets `env` with a seed and gives what follows. It raises if the seed is refused.
     """
@@ -82,10 +83,7 @@ def hides_episodes(seeds: SecretSeeds, env: Any, begin: Callable[[int | None], A
         begin(0)
         return begin(seeds.next(env, 0, 0))
 
-    if seeds.bits > 32:  # Many simulators keep only a seed's low bits, and say nothing.
-        return varies(begin((1 << seeds.bits) - 1 - (n << 40)) for n in range(_TRIES))
-    if seeds.bits:
-        begin((1 << seeds.bits) - 1)
-        return True
+    if seeds.bits:  # Many simulators keep only a seed's low bits, and say nothing.
+        return varies(begin((1 << seeds.bits) - 1 - (n << seeds.bits - 4)) for n in range(_TRIES))
     # Others fall back to a fixed seed, which noise of their own could disguise.
     return not varies(begin(0) for _ in range(2)) and varies(unseeded() for _ in range(_TRIES))

@@ -48,6 +48,11 @@ class Task:
         return "Scores come from episodes that were not trained on, and those are not protected."
 
     @property
+    def guessable_bits(self) -> int | None:
+        """The width of its secret episodes' seeds, where that is narrow enough to search."""
+        return None
+
+    @property
     def checksum(self) -> int | None:
         """Of the data behind the simulator, so that a resumed run notices a change."""
         return None

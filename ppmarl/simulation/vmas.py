@@ -56,7 +56,7 @@ class Vmas(BatchedEnv):
     @contextmanager
     def _own_generators(self) -> Iterator[None]:
         """VMAS keeps one random state for all its environments, so a score would reseed a run."""
-        with self._generators_kept(), torch.no_grad():
+        with self._generators_kept(), torch.inference_mode():
             self._shared[:] = self._generators
             yield
             self._generators = self._shared[:]
@@ -104,7 +104,8 @@ class Vmas(BatchedEnv):
         return self._joined(begun)  # type: ignore[no-any-return]
 
     def render(self) -> Any:
-        return self._envs[0].render(mode="rgb_array")
+        with self._own_generators():
+            return self._envs[0].render(mode="rgb_array")
 
 
 def _generator_states(rng: np.random.Generator) -> list[Any]:
