@@ -1,6 +1,7 @@
 """One approach on one seed: train it, watch it, attack it, and store what was measured."""
 
 import functools
+import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from ppmarl.audit.attacks import difference_losses, strongest_attack
 from ppmarl.audit.counting import multiply_adds
 from ppmarl.audit.records import Request, write_record
 from ppmarl.audit.views import Table, Wiretap
-from ppmarl.errors import PpmarlError
+from ppmarl.errors import PpmarlError, TaskError
 from ppmarl.nn.architecture import NetworkSettings
 from ppmarl.privacy.accounting import Mechanism
 from ppmarl.runs.algorithms import settings_for
@@ -47,6 +48,9 @@ def measure(request: Request, name: str, seed: int, folder: Path) -> None:
             record = _measure(request, name, seed, folder / "runs" / f"{name}-{seed}")
     except PpmarlError as error:
         record = {"not_run": str(error).replace(str(folder), ".")}
+        if isinstance(error, TaskError) and request.settings.get("env_args"):
+            logging.getLogger(__name__).warning("%s did not run: %s", name, error)
+            record = {"not_run": "the task failed; its message may quote its private arguments"}
     write_record(folder, f"{name}-{seed}", record)
 
 

@@ -20,6 +20,7 @@ from ppmarl.errors import ConfigError, RunFolderError
 from ppmarl.runs.folder import exclusively, holds_other_files
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.pools import Workers, in_parallel
+from ppmarl.runs.private import PrivateFolder, with_public_arguments
 from ppmarl.storage import write_atomically
 
 _SEEDS, _MOST_SEEDS = 3, 100
@@ -57,8 +58,13 @@ def run_audit(
     )
     folder = Path(out)
     request = _continued(folder, request, set(settings or ()))
+    shared = replace(
+        request, settings=with_public_arguments(request.settings, plan.task.public_arguments)
+    )
     with exclusively(folder):
-        write_atomically(folder / REQUEST_FILE, msgspec.json.format(msgspec.json.encode(request)))
+        if shared != request:
+            PrivateFolder(folder).write(REQUEST_FILE, request.settings["env_args"])
+        write_atomically(folder / REQUEST_FILE, msgspec.json.format(msgspec.json.encode(shared)))
         record_path(folder, SCALING).parent.mkdir(exist_ok=True)
         order = sorted(APPROACHES, key=lambda name: name not in _SLOWEST_FIRST)
         jobs = {
@@ -72,7 +78,7 @@ def run_audit(
                 progress(name, done, len(jobs))
         if not record_path(folder, SCALING).exists():
             measure_scaling(request, folder)
-        document = compute(folder, request)
+        document = compute(folder, shared)
         for name, text in render(document, draw_plots(document)).items():
             write_atomically(folder / name, text.encode())
     return document
@@ -80,8 +86,9 @@ def run_audit(
 
 def _continued(folder: Path, request: Request, given: set[str]) -> Request:
     """A quick audit that is under way keeps the schedule that it was begun with."""
+    private = PrivateFolder(folder)
     if not (folder / REQUEST_FILE).exists():
-        if holds_other_files(folder, REQUEST_FILE):
+        if holds_other_files(folder, REQUEST_FILE) and not private.holds(REQUEST_FILE):
             raise RunFolderError(f"{folder} is not empty and holds no audit; choose another --out")
         return request
 
@@ -89,7 +96,12 @@ def _continued(folder: Path, request: Request, given: set[str]) -> Request:
         chosen = _SCHEDULE - given if each.quick else set()
         return replace(each, settings={k: x for k, x in each.settings.items() if k not in chosen})
 
-    if as_asked(stored := read_request(folder)) != as_asked(request):
+    stored = read_request(folder)
+    if private.holds(REQUEST_FILE):
+        stored = replace(
+            stored, settings=stored.settings | {"env_args": private.read(REQUEST_FILE)}
+        )
+    if as_asked(stored) != as_asked(request):
         raise RunFolderError(f"{folder} holds another audit, {stored}; choose another --out")
     return stored
 

@@ -11,7 +11,7 @@ from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PeerError, PpmarlError, TaskError
 from ppmarl.federation.control import Control, Done, Finished, Hello, Leaving, Start, Welcome
 from ppmarl.federation.defaults import Timing
-from ppmarl.federation.faults import FederationError, Setback
+from ppmarl.federation.faults import FederationError, Setback, reason_for_peers
 from ppmarl.federation.links import Change, Dialler, Link, is_loopback, log
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
@@ -87,9 +87,7 @@ class _Agent:
             except PeerError:
                 raise
             except PpmarlError as error:
-                # Only a refusal's text is known to hold nothing private.
-                reason = str(error) if isinstance(error, FederationError) else "a fault of its own"
-                links[COORDINATOR].send(Leaving(reason))
+                links[COORDINATOR].send(Leaving(reason_for_peers(error)))
                 raise
 
     def _expect(self, kind: type[Expected], sender: str) -> Expected:

@@ -9,3 +9,8 @@ class FederationError(PpmarlError):
 
 class Setback(Exception):
     """A link or a peer failed. Everyone goes back to a checkpoint, and meets again."""
+
+
+def reason_for_peers(error: PpmarlError) -> str:
+    """Only a refusal's text is known to be fit to send. A task's may quote a path or a password."""
+    return str(error) if isinstance(error, FederationError) else "a fault of its own"

@@ -17,7 +17,7 @@ from cryptography import x509
 
 from ppmarl.errors import PpmarlError
 from ppmarl.federation.control import Control, write_control
-from ppmarl.federation.faults import FederationError
+from ppmarl.federation.faults import FederationError, reason_for_peers
 from ppmarl.federation.pinning import server_certificate, trust_anchor
 from ppmarl.federation.provision import key_text
 from ppmarl.federation.roster import Identity, name_in
@@ -188,7 +188,7 @@ class Listener(Switchboard):
         try:
             yield
         except PpmarlError as error:
-            refusal = f"it has stopped: {error}"
+            refusal = f"it has stopped: {reason_for_peers(error)}"
             raise
         finally:
             for link in list(self._links.values()):

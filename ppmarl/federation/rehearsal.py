@@ -1,6 +1,5 @@
 """A whole federation on this machine's loopback, one process a party."""
 
-import json
 import logging
 import socket
 import sys
@@ -69,7 +68,8 @@ class Rehearsal:
         if env == LOGS:
             raise ConfigError("a rehearsal needs a simulator; with logs, start each party yourself")
         own_terms(given)
-        session = make_plan(env, given).session
+        plan = make_plan(env, given)
+        session, self._private_scores = plan.session, plan.task.private_scores
         if any(out.glob("*")):
             raise RunFolderError(f"{out} is not empty; choose another --out")
         self.out, self.keys, self.agents = out, keys, session.addresses
@@ -108,8 +108,9 @@ class Rehearsal:
             if self.processes[name].exitcode and name not in self._liars:
                 raise FederationError(f"{name} stopped: {self.fault(name)}")
         sites = {name: RunFolder(self.out / SITES / name) for name in self.jobs}
-        paths = {name: site.path / "summary.json" for name, site in sites.items()}
-        parts = {name: json.loads(x.read_text()) for name, x in paths.items() if x.exists()}
+        parts = {
+            n: x.read_summary() for n, x in sites.items() if (x.path / "summary.json").exists()
+        }
         agent = next(parts[name] for name in self.agents if name in parts)
         summary: dict[str, Any] = (
             parts[WORLD]
@@ -125,7 +126,7 @@ class Rehearsal:
             joined.write_policy(name, sites[name].read_policy(name))
             if "best" in summary and name in parts:
                 joined.write_policy(name, sites[name].read_policy(name, best=True), best=True)
-        joined.write_json("summary.json", summary)
+        joined.write_summary(summary, WORLD, self._private_scores)
         return summary
 
 

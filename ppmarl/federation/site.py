@@ -4,7 +4,6 @@ An epoch is a resume from a checkpoint that everyone holds, with new links and a
 """
 
 import dataclasses
-import json
 import logging
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -82,8 +81,7 @@ class Site:
                         f"gave up after {self.timing.patience:g} s without progress: {setback}. "
                         "The same command continues from the last checkpoint"
                     ) from setback
-        result: dict[str, Any] = json.loads(summary.read_text())
-        return result
+        return self.folder.read_summary()
 
     def finish(self) -> None:
         self.record.finished = True

@@ -1,7 +1,8 @@
 """A run folder: one subfolder a party, and a manifest that names the last whole checkpoint."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ FORMAT = 2
 CHECKPOINT_FORMAT = 2
 POLICY_FORMAT = 2
 _MANIFEST, _LOCK = "run.json", ".lock"
-_ARGUMENTS = "task.json"
+_ARGUMENTS, _SUMMARY, _PRIVATE_SCORES = "task.json", "summary.json", "score.json"
 
 
 class Checkpoint(Struct, frozen=True):
@@ -126,6 +127,16 @@ class RunFolder:
             self.write_manifest(manifest)
         self.write_arguments(owner, arguments)
         self.write_manifest(manifest)
+
+    def write_summary(self, summary: State, owner: str, private_keys: Collection[str]) -> None:
+        if private := {key: summary[key] for key in private_keys if key in summary}:
+            self.write_json(f"{owner}/{_PRIVATE_SCORES}", private, private=True)
+        self.write_json(_SUMMARY, {key: x for key, x in summary.items() if key not in private})
+
+    def read_summary(self) -> State:
+        """With the scores that only the task's owner keeps, where they are here."""
+        paths = [self.path / _SUMMARY, *self.path.glob(f"*/{_PRIVATE_SCORES}")]
+        return {key: x for path in paths for key, x in json.loads(path.read_bytes()).items()}
 
     def write_manifest(self, manifest: Manifest) -> None:
         self.write_json(_MANIFEST, manifest)

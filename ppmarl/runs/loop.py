@@ -238,10 +238,5 @@ class Training:
             **msgspec.to_builtins(self.write_statement(finished=True)),
             "out": str(self.folder.path),
         }
-        private = {key: summary[key] for key in self.plan.task.private_scores if key in summary}
-        if private:
-            self.folder.write_json(f"{self._home}/score.json", private, private=True)
-        self.folder.write_json(
-            "summary.json", {k: x for k, x in summary.items() if k not in private}
-        )
+        self.folder.write_summary(summary, self._home, self.plan.task.private_scores)
         return summary

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +16,11 @@ from ppmarl.errors import ConfigError, RunFolderError
 from ppmarl.runs.algorithms import settings_for
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.pools import Workers, in_parallel
+from ppmarl.runs.private import PrivateFolder, with_public_arguments
 from ppmarl.runs.training import train
 from ppmarl.storage import write_atomically
 
-FORMAT = 1
+FORMAT = 2
 Summary = dict[str, Any]
 RunKey = tuple[Any, ...]
 _MOST_RUNS = 10_000
@@ -50,6 +51,14 @@ def estimate(values: Sequence[float]) -> Estimate:
 def finish_run(env: str, out: Path, settings: Mapping[str, Any]) -> Summary:
     """The summary of the run in `out`, after starting it or resuming it with these settings."""
     return train(env, out=out, resume=True, **settings).summary
+
+
+def _finish_for_sharing(
+    env: str, out: Path, settings: Mapping[str, Any]
+) -> tuple[Summary, list[str], Sequence[str]]:
+    """The summary, the names of the task's public arguments, and those of its private scores."""
+    run = train(env, out=out, resume=True, **settings)
+    return run.summary, list(run.task.public_arguments), run.task.private_scores
 
 
 def repeatable_folder(command: str, env: str, options: Any) -> Path:
@@ -84,9 +93,17 @@ def sweep(
             done[key] = _read_result(results[key], asked[key])
         else:
             jobs[key] = env, run_folder(out.absolute(), key), settings
-    for key, summary in in_parallel(finish_run, jobs, workers):
+    for key, (summary, public, private_scores) in in_parallel(_finish_for_sharing, jobs, workers):
         out.mkdir(parents=True, exist_ok=True)
-        result = {"format": FORMAT, "asked": asked[key], "summary": summary}
+        env, settings = asked[key]
+        whole = {"asked": asked[key], "summary": summary}
+        shared = {
+            "asked": [env, with_public_arguments(settings, public)],
+            "summary": {name: x for name, x in summary.items() if name not in private_scores},
+        }
+        if shared != whole:
+            PrivateFolder(out).write(results[key].name, whole)
+        result = {"format": FORMAT, **shared, "abridged": shared != whole}
         write_atomically(results[key], json.dumps(result).encode())
         done[key] = summary
         if progress:
@@ -97,12 +114,16 @@ def sweep(
 def _read_result(path: Path, asked: Any) -> Summary:
     try:
         result = json.loads(path.read_bytes())
-        stored = result["format"], result["asked"]
+        if result["format"] not in (1, FORMAT):
+            raise ValueError(f"format {result['format']}")
+        if result.get("abridged"):
+            result = PrivateFolder(path.parent).read(path.name)
+        stored = result["asked"]
         summary: Summary = result["summary"]
     except (ValueError, KeyError, TypeError) as error:
         raise RunFolderError(f"{path} is not a sweep's result: {error!r}") from error
-    if stored != (FORMAT, asked):
-        raise RunFolderError(f"{path} is the result of {stored[1]}; choose another --out")
+    if stored != asked:
+        raise RunFolderError(f"{path} is the result of {stored}; choose another --out")
     return summary
 
 
@@ -120,21 +141,39 @@ def sweep_grid(
         raise ConfigError("a sweep varies the seed itself; say how many with --seeds")
     if not 1 <= (count := seeds * math.prod(map(len, varied.values()))) <= _MOST_RUNS:
         raise ConfigError(f"a sweep has from 1 to {_MOST_RUNS:,} runs, and this has {count:,}")
-    points = {}
-    runs: dict[RunKey, tuple[str, Mapping[str, Any]]] = {}
+    checked = []
     for values in itertools.product(*varied.values()):
         point = dict(zip(varied, values, strict=True))
         given = _with_changes(settings, point)
         if "algo" in varied:
             given = settings_for(given["algo"], given, varied["algo"])
-        first = make_plan(env, given).session.config.run.seed  # Finds bad settings before any run.
-        label = tuple(f"{name}={value}" for name, value in point.items())
+        plan = make_plan(env, given)  # Finds bad settings before anything is written.
+        checked.append((point, given, plan.session.config.run.seed, plan.task.public_arguments))
+    points = {}
+    runs: dict[RunKey, tuple[str, Mapping[str, Any]]] = {}
+    for point, given, first, public in checked:
+        label = _label(point, public, out, first)
         own = {
             (*label, f"seed={x}"): (env, given | {"seed": x}) for x in range(first, first + seeds)
         }
         points[label], runs = (point, list(own)), runs | own
     done = sweep(runs, out, workers, progress)
     return [_row(point, [done[key] for key in keys]) for point, keys in points.values()]
+
+
+def _label(point: Mapping[str, Any], public: Collection[str], out: Path, seed: int) -> RunKey:
+    """It names folders, so a private argument that may be a path or a password gets a pseudonym."""
+    plain = tuple(f"{name}={value}" for name, value in point.items())
+    earlier = run_folder(out, (*plain, f"seed={seed}"))
+    if earlier.exists() or Path(f"{earlier}.json").exists():  # As 0.2.0 named it.
+        return plain
+
+    def shown(name: str, value: Any) -> Any:
+        private = name.startswith(_TASK_ARGUMENT) and name.partition(".")[2] not in public
+        wordy = isinstance(value, str | Path | list | tuple | dict)
+        return PrivateFolder(out).pseudonym(value) if private and wordy else value
+
+    return tuple(f"{name}={shown(name, value)}" for name, value in point.items())
 
 
 def _with_changes(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,8 +24,6 @@ class Task:
     """Its agents are known to be one team, and all are paid alike."""
     tuned: ClassVar[bool] = False
     """Its `defaults` are whole, and replace those for its kind of task."""
-    private_scores: ClassVar[tuple[str, ...]] = ()
-    """Keys of a score that describe its data. They are stored only in the world's folder."""
     score_label: ClassVar[str] = "Score per episode"
 
     def __init__(
@@ -41,6 +39,11 @@ class Task:
     def public_arguments(self) -> Settings:
         """Those that every party may know. A stranger's may be paths or credentials."""
         return {}
+
+    @property
+    def private_scores(self) -> tuple[str, ...]:
+        """Keys of a score that describe its data. They are stored only in the world's folder."""
+        return ()
 
     @property
     def score_disclosure(self) -> str:

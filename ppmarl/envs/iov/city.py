@@ -77,7 +77,7 @@ def open_city(rules: IovRules) -> City:
     rules, vehicles = _recorded(
         rules, [rules.trace] if isinstance(rules.trace, str) else rules.trace
     )
-    # Two digits, as the coordinator will see it.
+    # To two digits, which an owner can type again.
     fleet = rules.fleet or max(float(f"{_rush_fleet(vehicles):.2g}"), 1.0)
     return City(replace(rules, fleet=fleet), network, vehicles)
 

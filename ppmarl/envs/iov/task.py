@@ -19,11 +19,14 @@ from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.simulation.task import Settings, Task
 
 _SYNTHETIC_DAYS = 10
+_EVERY_DAY = 1_000_000
+"""The default of `eval_episodes`. Settings are public, so it cannot be a trace's number of days."""
 _FROM_A_TRACE = ("trace", "fleet", *TRACE_KEYS)
 _ANY_LEARNER: Settings = {
     "discount": 0.0,  # A slot's split changes no later slot.
     "reward_range": (-1.0, 1.0),
     "episode_steps": TRAINING_STEPS,
+    "eval_episodes": _EVERY_DAY,
 }
 _BY_LEARNER: dict[str, Settings] = {
     "off-policy": {
@@ -37,7 +40,6 @@ _BY_LEARNER: dict[str, Settings] = {
 
 class IovTask(Task):
     simulated = shared_reward = tuned = True
-    private_scores = ("by_hour",)
     score_label = "Mean delay, ms"
 
     def __init__(self, city: City, agents: Sequence[AgentSpec]) -> None:
@@ -50,10 +52,18 @@ class IovTask(Task):
         return {key: value for key, value in self.arguments.items() if key not in hidden}
 
     @property
+    def private_scores(self) -> tuple[str, ...]:
+        # For one vehicle, the cloud's delay alone gives its distance from a station.
+        return () if self.city.synthetic else ("by_hour", "baselines", "episodes")
+
+    @property
     def score_disclosure(self) -> str:
         if self.city.synthetic:
             return super().score_disclosure
-        return "The score is a mean over the very days that were trained on, and is not protected."
+        return (
+            "The score and the optimum are means over the very days that were trained on, and are "
+            "not protected: with few vehicles, they hint at how far from a station those drove."
+        )
 
     @property
     def checksum(self) -> int | None:
@@ -64,6 +74,13 @@ class IovTask(Task):
     @classmethod
     def reopening(cls, stored: Settings, given: Settings) -> Settings:
         """Another trace, or none, keeps what still holds of the run's network."""
+        trace_withheld = stored and "trace" not in stored  # Only the public arguments are left.
+        if trace_withheld and given.get("trace", True) and {"trace", "centre", "fleet"} - {*given}:
+            raise ConfigError(
+                "this run's trace, centre and fleet are in its world's folder, which is not here; "
+                "give all three with --env-arg (centre=none and fleet=none take them from the "
+                "trace), or trace=none for the synthetic city"
+            )
         outdated = () if "trace" not in given else ("days",) if given["trace"] else TRACE_KEYS
         return {key: value for key, value in stored.items() if key not in outdated} | given
 
@@ -73,8 +90,7 @@ class IovTask(Task):
                 f"dp {dp} would guarantee nothing for a trace: it covers one episode or reward, "
                 "and training replays each vehicle in thousands; leave dp out"
             )
-        days = {"eval_episodes": self.usual_episodes(_SYNTHETIC_DAYS)}
-        return _ANY_LEARNER | _BY_LEARNER[learner] | days
+        return _ANY_LEARNER | _BY_LEARNER[learner]
 
     def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
         return IovSimulator(self.city, copies, seed)
@@ -89,6 +105,8 @@ class IovTask(Task):
             everyone = np.ones((len(observations), len(observations[0])), bool)
             return act(observations, everyone, everyone[0])
 
+        if self.city.synthetic and episodes == _EVERY_DAY:
+            episodes = _SYNTHETIC_DAYS
         return score_days(bid, self.city, episodes, np.random.default_rng(EVALUATION_STREAM + seed))
 
     @classmethod
