@@ -34,7 +34,7 @@ def make_driver(env="drone", *, warm=True, **given):
     """Parties that have their keys and some experience, and a list of all they will send."""
     plan = make_plan(env, TINY | given)
     driver = Parties.on_trial(plan)
-    driver.seen, driver.plan = [], plan
+    driver.seen = []
     driver.tap = driver.seen.append
     driver.set_up()
     if warm:

@@ -257,3 +257,56 @@ class Solo(ParallelEnv):
         self.agents = self.agents[: self.time < 5]
         results = action, float(action[0]), False, not self.agents, {}
         return tuple({name: result} for result in results)
+
+
+class Recall(Toy):
+    """The cue shows only in the first step, and only the last action is paid for matching it."""
+
+    steps = 4
+
+    def observation_space(self, agent):
+        return spaces.Box(-1, 1, (2,))
+
+    def look(self, agents):
+        self.cue = int(self.rng.integers(2)) if self.time == 0 else self.cue
+        return {x: self.show(x) for x in agents}, {x: {} for x in agents}
+
+    def show(self, agent):
+        return np.array([(2 * self.cue - 1) * (self.time == 0), self.time / 4], np.float32)
+
+    def pay(self, agent, action):
+        return float(action == self.cue and self.time == self.steps - 1)
+
+
+class OwnMemory(nn.Module):
+    state_size = 8
+
+    def __init__(self, observation_size, *sizes):
+        super().__init__()
+        self.cell, self.output = nn.RNNCell(observation_size, 8), nn.Linear(8, sizes[-1])
+
+    def forward(self, features, state):
+        state = self.cell(features, state)
+        return self.output(state), state
+
+
+class Lottery(Toy):
+    """Independent rewards that nothing predicts. `sizes` scales them; `leaver` quits halfway."""
+
+    sizes, draw, leaver, steps = (1, 1), "normal", None, 8
+
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.possible_agents = [f"p_{n}" for n in range(len(self.sizes))]
+        self.terminates = self.leaver is not None
+
+    def playing(self):
+        return [x for x in super().playing() if x != self.leaver or self.time < self.steps // 2]
+
+    def pay(self, agent, action):
+        luck = {
+            "normal": self.rng.normal(),
+            "coin": self.rng.integers(2),
+            "rare": self.rng.random() < 0.05,
+        }
+        return float(luck[self.draw]) * self.sizes[self.possible_agents.index(agent)]

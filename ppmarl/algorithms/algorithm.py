@@ -53,6 +53,8 @@ class Algorithm(ABC):
     """Keys for which it works with one value only."""
     unused: ClassVar[tuple[str, ...]] = ()
     """Keys of its records that it ignores. A user who sets one is told so."""
+    consented: ClassVar[tuple[str, ...]] = ()
+    """Keys that disclose more once set. A federation's agent accepts only its owner's value."""
     messages: ClassVar[Kinds] = ()
     """Any that it sends beyond the common ones."""
     sums_rewards: ClassVar[bool] = True

@@ -47,6 +47,10 @@ BY_MODE: dict[str, Settings] = {
 }  # fmt: skip
 
 
+def rows_within_memory(task: TaskSpec) -> int:
+    return max(_MEMORY_BYTES // sum(map(row_bytes, task.agents)), 1)
+
+
 def is_continuous(task: TaskSpec) -> bool:
     return all(agent.action.kind == "box" for agent in task.agents)
 
@@ -79,9 +83,7 @@ def _sizes(task: Task, defaults: Settings, given: Mapping[str, Any]) -> Settings
         value = given.get(key)  # A mistyped value is left for its record to name.
         return value if isinstance(value, int) and value > 0 else sizes.get(key, defaults[key])
 
-    fitting = task.spec.logged_steps or max(
-        _MEMORY_BYTES // sum(map(row_bytes, task.spec.agents)), 1
-    )
+    fitting = task.spec.logged_steps or rows_within_memory(task.spec)
     sizes["memory_rows"] = task.spec.logged_steps or min(defaults["memory_rows"], fitting)
     # A sample is held as floats several times over, so it takes only a part of the memory's size.
     most = max(fitting // 8, 1) if task.simulated else fitting

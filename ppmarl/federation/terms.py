@@ -80,6 +80,9 @@ def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
     wanted = config.changed(**pinned).flat()
     for key in (key for key in pinned if key not in offered or wanted[key] != offered[key]):
         _refuse(key, offered.get(key), pinned[key])
+    for key in load_algorithm(config.run.algo).consented:
+        if offered[key] and key not in given:
+            _refuse(key, offered[key], None)
     team = session.team_of(agent)
     if 1 < len(team) < min(FEWEST_MEMBERS, len(session.addresses)) and "teams" not in given:
         raise FederationError(

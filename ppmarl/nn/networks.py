@@ -43,7 +43,7 @@ class Network(nn.Module):
         if self.has_images:
             columns = features.split(self.widths, dim=-1)  # type: ignore[no-untyped-call]
             parts = [encode(part) for encode, part in zip(self.encoders, columns, strict=True)]
-        parts += extra
+        parts += (columns for columns in extra if columns.shape[-1])
         outputs: Tensor = self.layers(torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0])
         return outputs
 

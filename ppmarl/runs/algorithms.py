@@ -14,13 +14,16 @@ from ppmarl.simulation.task import Settings, Task
 ENTRY_POINT_GROUP = "ppmarl.algorithms"
 BUILT_IN = {
     "ppmarl": "ppmarl.algorithms.off_policy:PPMARL",
+    "ppo": "ppmarl.algorithms.on_policy:PPO",
+    "ippo": "ppmarl.algorithms.on_policy:IPPO",
+    "mappo": "ppmarl.algorithms.on_policy:MAPPO",
     "ddpg": "ppmarl.algorithms.off_policy:DDPG",
     "maddpg": "ppmarl.algorithms.baselines.maddpg:MADDPG",
     "facmac": "ppmarl.algorithms.baselines.facmac:FACMAC",
     "fedq": "ppmarl.algorithms.baselines.fedq:FedQ",
     "fedavg": "ppmarl.algorithms.baselines.fedavg:FedAvg",
 }
-PRIVATE = ("ppmarl",)
+PRIVATE = ("ppmarl", "ppo")
 """Those that a run gets, and that a federation's agent accepts, unless told otherwise."""
 
 

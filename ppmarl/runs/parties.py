@@ -25,6 +25,7 @@ class Parties(Driver):
     ) -> None:
         """It runs the agents whose ledgers it is given and, given a simulator, their world."""
         session, algorithm = plan.session, plan.algorithm
+        self.plan = plan
         self._attacks = attacks = Attacks(session, algorithm, together=remote is None)
         self.agents = [
             Agent(algorithm, session, index, plan.architecture, ledger, attacks.link_maker(index))

@@ -21,6 +21,7 @@ class Recorder:
     """Agents must agree on step ids: whole numbers that rise through each episode, never reused.
 
     With a `policy`, a share `exploration` of the actions is random; without one, all are.
+    A policy's memory is cleared after a step that is recorded as terminated or truncated.
     """
 
     def __init__(
@@ -38,13 +39,17 @@ class Recorder:
             raise TaskError(f"{agent}'s spaces differ from those that its policy was trained on")
         self._policy, self._exploration = policy, exploration
         self._rng = np.random.default_rng(seed)
+        self._starting = True
         self._rows: list[tuple[Any, ...]] = []
 
     def act(self, observation: Any, info: Any = None) -> Any:
         name = self.spec.name
-        if self._policy and self._rng.uniform() >= self._exploration:
+        if self._policy:  # It sees every step, so that one with memory misses none.
             flat = self._policy.actor(name).spec.flatten_observations([observation], [info])
-            return self.spec.unflatten_actions(self._policy.act({name: flat})[name])[0]
+            chosen = self._policy.act({name: flat}, starting=np.array([self._starting]))[name]
+            self._starting = False
+            if self._rng.uniform() >= self._exploration:
+                return self.spec.unflatten_actions(chosen)[0]
         flat = self.spec.flatten_observations([observation], [info])
         return self.spec.unflatten_actions(random_actions(self.spec, flat, self._rng))[0]
 
@@ -79,6 +84,7 @@ class Recorder:
                 bool(truncated),
             )
             self._rows.append((operator.index(step_id), *row))
+            self._starting = bool(terminated or truncated)
         except (TaskError, ValueError, TypeError, LookupError) as error:
             raise TaskError(
                 f"cannot record step {step_id!r} for {self.spec.name}: {error}"

@@ -1,0 +1,206 @@
+"""PPO (Schulman et al., 2017) on the team's advantage.
+
+The team's value is V = f(v_1, …, v_N), where each member has its own v_i(o_i). A round is:
+
+1. Every member works out its v for each step of the rollout just played, and for the next.
+2. The exchange gives back the team's TD error, and this member's slopes g = ∂V/∂v.
+3. Each member turns that into the team's advantage A, by generalised advantage estimation.
+4. Its actor takes clipped steps on A, and its critic moves g·v by its share, A / N.
+
+A row is summed once and never again. With a link to nobody this is IPPO. With an open link, every
+critic reads all the members' observations, which is MAPPO.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ppmarl.algorithms.critic import LocalCritic
+from ppmarl.algorithms.learner import Learner, Losses, Member, mean_of
+from ppmarl.algorithms.ppo_settings import PpoSettings
+from ppmarl.algorithms.sharing import average_weights
+from ppmarl.arrays import Array, State
+from ppmarl.buffers.rollout import Batch, Rollout
+from ppmarl.nn.actor import to_array
+from ppmarl.nn.recurrent import state_size, unroll
+from ppmarl.nn.trainable import Trainable
+from ppmarl.protocol.party import Script
+from ppmarl.team.critics import CriticSettings
+
+LOG_STD = "exploration_log_std"
+"""The parameter that is added to an actor's network, for the spread of its continuous actions."""
+_FIRST_OUTPUTS = 0.01  # So that the first policy is nearly uniform.
+_SETTLING = 0.98
+_LARGEST_LOG_RATIO = 10.0
+
+
+def generalised_advantage(deltas: Array, ended: Array, decay: float) -> Array:
+    """A_t = δ_t + γλ A_t+1 within an episode (Schulman et al., 2016): all are [steps, copies]."""
+    advantages, carry = deltas.copy(), decay * ~ended
+    for step in reversed(range(len(deltas) - 1)):
+        advantages[step] += carry[step] * advantages[step + 1]
+    return advantages
+
+
+class Steps(NamedTuple):
+    """What the losses read, each [steps, sequences, ...]. Without memory, a sequence is one row."""
+
+    features: Tensor
+    critic_features: Tensor
+    starting: Tensor
+    present: Tensor
+    mask: Tensor
+    draw: Tensor
+    old_log_prob: Tensor
+    advantage: Tensor
+    slopes: Tensor
+    goal: Tensor
+
+
+class PpoLearner(Learner):
+    def __init__(self, member: Member, network: nn.Module, twins: tuple[int, ...]) -> None:
+        """`twins` are the agents whose weights it shares, itself included."""
+        super().__init__(member, network)
+        self.settings, self._twins = self.config[PpoSettings], twins
+        self.log_std = network.get_parameter(LOG_STD)
+        self.policy.scale_outputs(_FIRST_OUTPUTS)
+        agents, size = member.session.task.agents, self.config[CriticSettings].q_size
+        self._widths = [agents[agent].feature_width for agent in self.link.seats]
+        fields = [field for agent in self.link.visible() for field in agents[agent].observation]
+        module = member.architecture.critic(member.spec.name, fields, 0, size)
+        self.v = member.privacy.trainable(module, [])
+        self.critic = LocalCritic(member, self.v, self.scale, _SETTLING)
+        copies = self.config.run.copies
+        self._states = [
+            self.log_std.new_zeros(copies, state_size(x.module)) for x in self.networks()
+        ]
+        """The actor's and the critic's memory, as the next rollout will start from."""
+
+    @torch.no_grad()
+    def explore(self, outputs: Tensor, mask: Tensor, update: int) -> tuple[Tensor, Tensor]:
+        draw = self.actor.head.sample(outputs, self.log_std, mask, self.member.rng)
+        return draw, self.actor.head.from_draw(draw)
+
+    def observe(self, rollout: Rollout) -> None:
+        self._rollout = rollout
+        if not self.link.party.round_id:  # The warm-up only shows how to scale the inputs.
+            self.standardise(rollout.rows)
+
+    def update(self, update: int) -> Script[Losses]:
+        rollout, starts, losses = self._rollout, list(self._states), {}
+        yield from self.critic.agree_on_scale(rollout.rows)
+        steps = yield from self._estimate_advantages(rollout)
+        if not self.link.spoiled:
+            with self.member.learning:
+                for part, states in self._minibatches(steps, starts):
+                    losses = self._step(part, states, self.rates.decay(update))
+        self.standardise(rollout.rows)  # Only now, as the rollout was played on the old scale.
+        yield from average_weights(self, self._twins)
+        return {name: mean_of(rows) for name, rows in losses.items()}
+
+    def _estimate_advantages(self, rollout: Rollout) -> Script[Steps]:
+        shape, rows = rollout.ended.shape, rollout.rows
+        batch = self.batch(rows)
+        both = to_array(torch.stack([batch.features, batch.next_features]))
+        now, ahead = self.actor.tensor((yield from self.link.pool(both, self._widths)))
+        with self.member.learning, torch.no_grad():
+            starting = self.actor.tensor(rollout.starting.ravel()) > 0
+            inputs = [x.unflatten(0, shape) for x in (batch.features, now, starting, batch.present)]
+            log_prob, v, v_next = self._as_played(batch, inputs, ahead)
+        error, slopes = yield from self.critic.team_error(rows, v, v_next)
+        decay = self.config.rewards.discount * self.settings.gae_lambda
+        deltas = -to_array(error).reshape(shape)
+        share = self.actor.tensor(generalised_advantage(deltas, rollout.ended, decay)).reshape(
+            -1, 1
+        )
+        goal = (slopes * v).sum(dim=-1, keepdim=True) + share
+        advantage = _standardised(share, batch.present)[:, 0]
+        columns = batch.mask, batch.action, log_prob, advantage, slopes, goal
+        return Steps(*inputs, *(column.unflatten(0, shape) for column in columns))
+
+    def _as_played(self, batch: Batch, inputs: list[Tensor], ahead: Tensor) -> tuple[Tensor, ...]:
+        """Each action's log probability, and each state's value and the next's."""
+        features, now, starting, present = inputs
+        outputs, actor_states = _run(self.policy, features, self._states[0], starting, present)
+        values, states = _run(self.v, now, self._states[1], starting, present, no_action=True)
+        # A truncated episode's last observation is in no row, so each is valued in its own right.
+        following = self.v.module(ahead, states.flatten(0, 1))
+        self._states = [actor_states[-1], states[-1]]
+        log_prob, _ = self.actor.head.log_prob_and_entropy(
+            outputs, self.log_std, batch.mask, batch.action
+        )
+        following = following[0] if states.shape[-1] else following
+        bounded = self.critic.bounded
+        return log_prob, bounded(values, batch.present), bounded(following, batch.continuing)
+
+    def _minibatches(
+        self, steps: Steps, starts: list[Tensor]
+    ) -> Iterator[tuple[Steps, list[Tensor]]]:
+        if not self.actor.state_size:
+            steps = Steps(*(column.flatten(0, 1)[None] for column in steps))
+            starts = [start.new_zeros(steps.goal.shape[1], 0) for start in starts]
+        for _ in range(self.settings.epochs):
+            order = torch.as_tensor(
+                self.member.rng.permutation(len(starts[0])), device=starts[0].device
+            )
+            for chosen in order.tensor_split(min(self.settings.minibatches, len(order))):
+                part = Steps(*(column.index_select(1, chosen) for column in steps))
+                yield part, [start[chosen] for start in starts]
+
+    def _step(self, part: Steps, states: list[Tensor], decay: float) -> dict[str, Tensor]:
+        settings, rows = self.settings, Steps(*(column.flatten(0, 1) for column in part))
+
+        outputs, _ = _run(self.policy, part.features, states[0], part.starting, part.present)
+        log_prob, entropy = self.actor.head.log_prob_and_entropy(
+            outputs, self.log_std, rows.mask, rows.draw
+        )
+        ratio = (log_prob - rows.old_log_prob).clamp(max=_LARGEST_LOG_RATIO).exp()
+        clipped = ratio.clamp(1 - settings.clip_ratio, 1 + settings.clip_ratio)
+        surrogate = torch.minimum(ratio * rows.advantage, clipped * rows.advantage)
+        actor_losses = -(surrogate + settings.entropy_bonus * decay * entropy) * rows.present[:, 0]
+        self.policy.step(actor_losses, self.rates.actor_lr * decay, settings.max_gradient_norm)
+
+        values, _ = _run(
+            self.v, part.critic_features, states[1], part.starting, part.present, no_action=True
+        )
+        share = (rows.slopes * self.critic.bounded(values, rows.present)).sum(dim=-1, keepdim=True)
+        critic_losses = (share - rows.goal).square() / 2
+        self.v.step(critic_losses, self.rates.critic_lr * decay)
+
+        return {"actor": actor_losses, "critic": critic_losses, "entropy": entropy}
+
+    def networks(self) -> list[Trainable]:
+        return [self.policy, self.v]
+
+    def state_dict(self) -> State:
+        states = {str(index): to_array(state) for index, state in enumerate(self._states)}
+        return super().state_dict() | {"critic": self.v.state_dict(), "states": states}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.v.load_state_dict(state["critic"])
+        self._states = [self.actor.tensor(x) for x in state["states"].values()]
+
+
+def _run(
+    network: Trainable, features: Tensor, state: Tensor, starting: Tensor, present: Tensor,
+    *, no_action: bool = False,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """[steps, sequences, ...] -> outputs [rows, ...], and the state after each step.
+
+    A critic without memory takes an action of no width, so that one kind serves both learners.
+    """
+    if state.shape[-1]:
+        outputs, states = unroll(network.module, features, state, starting, present[..., 0] > 0)
+        return outputs.flatten(0, 1), states
+    rows, nothing = features.flatten(0, 1), features.new_zeros(*starting.shape, 0)
+    return network.module(rows, *[nothing.flatten(0, 1)] * no_action), nothing
+
+
+def _standardised(values: Tensor, present: Tensor) -> Tensor:
+    """Over the rows in which the agent acted. Each member does it for itself, after decrypting."""
+    count = present.sum().clamp_min(1)
+    centred = (values - (values * present).sum() / count) * present
+    return centred / ((centred.square().sum() / count).sqrt() + 1e-8)
