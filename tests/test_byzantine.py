@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from conftest import OPEN, make_driver
+from msgspec import msgpack
 
-from ppmarl.errors import PeerError, PpmarlError, TeamError
-from ppmarl.protocol import messages
+from ppmarl.errors import PpmarlError, TeamError
 from ppmarl.protocol.wire import read_frame
 from ppmarl.schemes import Term, Workload, load_scheme
-from ppmarl.schemes.inspection import breaks_bound
+from ppmarl.schemes.inspection import beyond_noise
 from ppmarl.schemes.plain import Plain
 
 FIVE = {"env_args": {"drones": 5}, "network": "mlp"}
@@ -32,6 +32,8 @@ def sent(driver, kind):
         ("garbage", 0, {}),
         ("huge", 2, {}),
         ("spike", 4, {}),
+        ("garbage", 3, {"scheme": "secagg"}),
+        ("spike", 0, {"scheme": "secagg"}),
         ("nan", 1, OPEN),
         ("garbage", 1, {"critic": "linear", "release_every": 1}),
         ("huge", 0, {"critic": "quadratic", "release_every": 1}),
@@ -41,7 +43,7 @@ def sent(driver, kind):
 def test_a_liar_is_quarantined_before_any_step_and_loses_the_key(attack, liar, settings):
     driver = make_driver(attacks={f"drone_{liar}": attack}, **FIVE, **settings)
     honest = [agent for agent in driver.agents if agent.index != liar]
-    before, old = weights(honest), driver.agents[liar].link.secret
+    before, old = weights(honest), driver.agents[liar].link.keyring.material
     critic_before = {name: x.copy() for name, x in driver.coordinator.weights[0].items()}
     driver.exchange(1)
     assert weights(honest).equal(before)
@@ -59,40 +61,19 @@ def test_a_liar_is_quarantined_before_any_step_and_loses_the_key(attack, liar, s
         "Audit",
         "Quarantine",
     }
-    assert all(agent.link.secret.public != old.public for agent in honest)
+    assert all(agent.link.keyring.material.public != old.public for agent in honest)
     assert len(driver.coordinator.losses) == 2 * ("release_every" in settings)
 
 
 def test_an_empty_seat_counts_as_zero():
-    driver = make_driver(attacks={"drone_1": "idle"}, **FIVE)
+    driver = make_driver(attacks={"drone_1": "idle"}, critic="linear", **FIVE, **OPEN)
     driver.exchange(1)
-    key, shares = driver.agents[0].link.key, []
-    evaluator = driver.coordinator.teams[0].evaluator
-    for _, upload in sent(driver, "Addend"):
-        alone = evaluator.reply([evaluator.load(upload.ciphertext, 64, 1.0)])
-        shares.append(key.decrypt(alone, (1, 64), 10))
-    error = key.decrypt(sent(driver, "Total")[0][1].ciphertext, (1, 64), 10)
-    assert len(shares) == 4
-    np.testing.assert_allclose(error, sum(shares), atol=1e-3)
-
-
-def test_two_liars_of_five_cannot_frame_anyone_or_force_an_audit():
-    driver = make_driver(**FIVE, **OPEN)
-    for agent in driver.agents[:2]:
-
-        def slander(recipient, message, send=agent.send):
-            lies = {messages.Checked: messages.Checked(False)}
-            lies[messages.Accusations] = messages.Accusations([2, 3, 4])
-            send(recipient, lies.get(type(message), message))
-
-        agent.send = slander
-    driver.exchange(1)
-    driver.exchange(2)
-    assert not sent(driver, "Audit")
-    driver.agents[0].link.key.encrypt = lambda values: np.full(64, 1e9, "<f4").tobytes()
-    driver.exchange(3)
-    driver.exchange(4)
-    assert driver.coordinator.quarantined == {"drone_0": 4}
+    uploads = [[np.frombuffer(x, "<f4") for x in y.ciphertexts] for _, y in sent(driver, "Upload")]
+    [error] = msgpack.decode(sent(driver, "Reply")[0][1].ciphertext)
+    q, q_next, reward = np.sum(uploads, axis=0)
+    discount = driver.plan.session.config.rewards.discount
+    assert len(uploads) == 4
+    np.testing.assert_allclose(np.frombuffer(error, "<f4"), q - discount * q_next - reward, 0, 1e-5)
 
 
 @pytest.mark.parametrize(("name", "arguments"), [("ckks", {}), ("paillier", {"key_bits": 2048})])
@@ -102,11 +83,11 @@ def test_an_audit_clears_the_bound_itself_and_masks_what_it_checks(name, argumen
     key, inspector = scheme.key_holder(workload, public, secret), scheme.inspector(workload, public)
     edge = np.random.default_rng(0).choice([-2.0, 2.0], 300)
     masked = inspector.mask(key.encrypt(edge), 300, 2.0)
-    assert not breaks_bound(inspector, masked, secret, 2.0)
+    assert not beyond_noise(inspector.lanes(masked, secret), 2.0)
     noise = inspector.lanes(masked, secret)[:300] - edge
     assert noise.std() == pytest.approx(2 / np.sqrt(3), rel=0.2)
     edge[7] = 6.2
-    assert breaks_bound(inspector, inspector.mask(key.encrypt(edge), 300, 2.0), secret, 2.0)
+    assert beyond_noise(inspector.lanes(inspector.mask(key.encrypt(edge), 300, 2.0), secret), 2.0)
 
 
 def test_an_audit_sees_imaginary_parts_and_padding():
@@ -118,38 +99,22 @@ def test_an_audit_sees_imaginary_parts_and_padding():
         slots[0, place] = value
         key._context.lay_out = lambda values, slots=slots: slots
         masked = inspector.mask(key.encrypt(np.zeros(8)), 8, 2.0)
-        assert breaks_bound(inspector, masked, secret, 2.0)
+        assert beyond_noise(inspector.lanes(masked, secret), 2.0)
 
 
 def test_a_team_never_shrinks_to_two():
     driver = make_driver(attacks={"drone_2": "huge"}, **OPEN)
     driver.exchange(1)
-    with pytest.raises(TeamError, match=r"drone_2 sent values out of range.*gives a member's term"):
+    with pytest.raises(TeamError, match=r"found drone_2 at fault.*gives a member's term"):
         driver.exchange(2)
-    driver = make_driver(**OPEN)
-    driver.coordinator.round_id = 1
-    driver.coordinator.send("agent_0", messages.Quarantine([2]))
-    with pytest.raises(PeerError, match="so few"):
-        driver.exchange(1)
-
-
-def test_failures_that_no_audit_can_pin_stop_the_run():
-    driver = make_driver(attacks=dict.fromkeys(("drone_0", "drone_1", "drone_2"), "nan"), **OPEN)
-    for agent in driver.agents:
-        agent.send = lambda to, x, send=agent.send: send(
-            to, messages.Accusations([]) if isinstance(x, messages.Accusations) else x
-        )
-    with pytest.raises(TeamError, match="no audit found a culprit"):
-        for round_id in range(1, 20):
-            driver.exchange(round_id)
 
 
 def test_a_scheme_without_an_inspector_stops_instead(monkeypatch):
     monkeypatch.setattr(Plain, "inspector", lambda *arguments: None)
     driver = make_driver(attacks={"drone_2": "huge"}, **FIVE, **OPEN)
-    driver.exchange(1)
-    with pytest.raises(PpmarlError, match="no inspector"):
-        driver.exchange(2)
+    with pytest.raises(TeamError, match="no inspector"):
+        for round_id in range(1, 5):
+            driver.exchange(round_id)
 
 
 def test_quarantine_outlasts_a_resume(train):

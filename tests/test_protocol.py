@@ -35,17 +35,15 @@ def test_by_default_the_coordinator_gets_only_ciphertexts_and_counts_and_holds_n
         driver.exchange(round_id)
     received = [frame.message for frame in frames(driver, recipient="coordinator")]
     assert {type(x).__name__ for x in received} == {"EvaluationKey", "Addend", "Checked"}
-    context = driver.coordinator.teams[0].evaluator._evaluator._context
-    for message in (x for x in received if isinstance(x, messages.Addend | messages.Upload)):
-        for upload in getattr(message, "ciphertexts", None) or [message.ciphertext]:
-            [[data]] = msgpack.decode(upload, type=Packet).groups
-            ciphertext = context.load(seal.Ciphertext, data)
-            residues = np.array([ciphertext[n] for n in range(2048)]) / context.data_primes[0]
-            assert stats.kstest(residues, "uniform").pvalue > 1e-8
+    link = driver.agents[0].link
+    ring, member = link.keyring.key.holder.ring, link.keyring.channel.member
+    for message in (x for x in received if isinstance(x, messages.Addend)):
+        [residues] = ring.unpack(msgpack.decode(message.ciphertext)[1], 2048)
+        assert stats.kstest(residues / ring.primes[0], "uniform").pvalue > 1e-8
 
-    secret = frames(driver, "TeamSecret")[0].message
-    for private in (secret.secret[-200:], secret.sampling_secret):
-        assert not any(private in x.data for x in driver.seen if x.recipient == "coordinator")
+    secrets = [member.team_secret, *member.pair_secrets.values(), link.sampling_secret]
+    for private in (link.keyring.material.secret[1000:1200], *secrets):
+        assert not any(private in x.data for x in driver.seen)  # Nor is it bare between members.
 
     def keys_held_by(party):
         kinds = KeyHolder | seal.SecretKey | seal.Decryptor | seal.KeyGenerator
@@ -82,8 +80,8 @@ def test_bytes_per_1024_rows_stay_within_budget_even_with_a_release(critic, most
 
 def test_one_seed_gives_fresh_keys_and_rows():
     first, second = make_driver(seed=3), make_driver(seed=3)
-    a, b = (frames(driver, "TeamSecret")[0].message for driver in (first, second))
-    assert a.secret != b.secret
+    a, b = (driver.agents[0].link for driver in (first, second))
+    assert a.keyring.material.secret[:1000] != b.keyring.material.secret[:1000]
     assert a.sampling_secret != b.sampling_secret
 
 
@@ -100,7 +98,7 @@ def test_signs_are_blinded_padded_with_decoys_and_dealt_at_random():
         4,
     ]  # Twice 4 units, and 2 decoys.
     blinded = np.vstack(
-        [driver.agents[0].link.key.decrypt(x, (1, 2000), 2**20) for x in queries[0].ciphertexts]
+        [driver.agents[0].link.keyring.key.holder.decrypt(x) for x in queries[0].ciphertexts]
     )
     assert abs(np.sign(blinded).mean()) < 0.06
     for unit in np.log2(np.abs(blinded)):
@@ -181,6 +179,24 @@ def test_an_agent_refuses_a_release_that_it_did_not_offer(monkeypatch):
 
     monkeypatch.setattr(Ledger, "can_afford", lambda *arguments: False)
     assert "did not offer" in tampered_exchange(demand, "Offer", release_every=1)
+
+
+@pytest.mark.parametrize("slope", [-0.5, 2.5, float("nan")])
+def test_an_agent_refuses_a_slope_that_no_critic_can_have(slope):
+    def steepen(frame):
+        return replace(frame, message=replace(frame.message, plain_slopes=[slope]))
+
+    assert "slopes from 0 to 2" in tampered_exchange(steepen, "Reply")
+
+
+def test_under_sum_the_coordinator_cannot_send_a_slope_at_all():
+    driver = make_driver()
+    tell = driver.coordinator.tell
+    driver.coordinator.tell = lambda team, x: tell(
+        team, messages.Reply(x.ciphertext, [-5.0]) if isinstance(x, messages.Total) else x
+    )
+    with pytest.raises(PeerError, match="it is Reply, not Total"):
+        driver.exchange(1)
 
 
 def test_an_agent_refuses_a_repeated_round():

@@ -1,3 +1,5 @@
+import importlib
+import itertools
 import json
 import mmap
 import shutil
@@ -10,12 +12,15 @@ from hypothesis import strategies as st
 from msgspec import msgpack
 from scipy import stats
 from tenseal import sealapi as seal
+from toy_schemes import Masking, MaskingByPosition, Padded, TwoToRead
 
-from ppmarl.errors import SchemeError
+from ppmarl.errors import SchemeError, TeamError
 from ppmarl.schemes import (
     Capability,
     ConformanceError,
+    Exchange,
     Keys,
+    Protection,
     Term,
     Workload,
     check_scheme,
@@ -24,21 +29,33 @@ from ppmarl.schemes import (
 from ppmarl.schemes.ckks import CKKS
 from ppmarl.schemes.ckks.context import Packet
 from ppmarl.schemes.ckks.parameters import choose_parameters
+from ppmarl.schemes.conformance.rig import Rig
 from ppmarl.schemes.guarded import GuardedEvaluator, GuardedKey, total
 from ppmarl.schemes.paillier import Packing, Paillier
-from ppmarl.schemes.plain import Plain
+from ppmarl.schemes.plain import Plain, PlainHolder
+from ppmarl.schemes.secagg import SecAgg
 
 SUMS = Workload(2.0, (Term(6.0),), 64)
 PRODUCTS = Workload(2.0, (Term(16.0, inputs=2, scalars=1),), 64)
 
 
-def roles(workload, scheme=None):
-    scheme = scheme or CKKS()
+ROUNDS = (Exchange(round_id, "1.0", (0,), 0) for round_id in itertools.count(1))
+ANY = next(ROUNDS)
+
+
+def roles(workload):
+    scheme = CKKS()
     public, [secret] = scheme.generate(workload, 1)
     return GuardedKey(scheme, workload, public, secret), GuardedEvaluator(scheme, workload, public)
 
 
-@pytest.mark.parametrize("scheme", [CKKS(), Plain(), Paillier(key_bits=2048)], ids=lambda x: x.name)
+def hide(key, evaluator, values):
+    return evaluator.load(key.encrypt(values, next(ROUNDS)), len(values), 2.0, ANY)
+
+
+@pytest.mark.parametrize(
+    "scheme", [CKKS(), SecAgg(), Plain(), Paillier(key_bits=2048)], ids=lambda x: x.name
+)
 def test_built_in_schemes_pass_the_kit(scheme):
     report = check_scheme(scheme)
     assert bool(report.skipped) == (scheme.name == "none")
@@ -47,6 +64,9 @@ def test_built_in_schemes_pass_the_kit(scheme):
 
 class Adding(CKKS):
     capabilities = frozenset({Capability.ADD})
+
+    def __init__(self):
+        super().__init__(masks=False)
 
 
 class NoEncryption(Plain):
@@ -109,6 +129,12 @@ class NoReplyNoise(CKKS):
         return evaluator
 
 
+class Overclaiming(Adding):
+    def __init__(self, **claims):
+        super().__init__()
+        self.protection = lambda workload, members: Protection(**claims)
+
+
 def leaking_add(a, b, kept=[]):  # noqa: B006
     kept.append(mmap.mmap(-1, 100_000))  # Not malloc, which could reuse what other tests freed.
     kept[-1].write(bytes(100_000))
@@ -123,11 +149,18 @@ BROKEN = [
     (SameKeyAlways(), "foreign keys", "another key decrypts"),
     (Boastful(), "arithmetic", "times the declared precision"),
     (NoReplyNoise(), "clean replies", "no fresh noise"),
-    (Patched(add=lambda a, b: np.add(a, b, out=a)), "operands unchanged", "first operand"),
-    (Patched(add=lambda a, b: (a + b)[:4096]), "lengths", "were due"),
+    (Patched(add=lambda a, b: np.add(a, b, out=a)), "operands unchanged", "used again"),
+    (Patched(add=lambda a, b: a[:4096] + b[:4096]), "lengths", "were due"),
     (Patched(scale=lambda a, w: a / (1 / w)), "zeros and negatives", "ZeroDivisionError"),
     (Patched(load=lambda x, rows: np.frombuffer(x, "<f4")), "serialisation", "empty upload"),
     (Patched(add=leaking_add), "flat memory", "memory grows"),
+    (Padded(lambda x: ""), "fresh masks", "two rounds"),
+    (Padded(lambda x: f"{x.round} {x.sender}"), "fresh masks", "two labels"),
+    (Padded(lambda x: f"{x.round} {x.label}"), "fresh masks", "two members"),
+    (Masking(hides_results=True), "hidden results", "can read the total"),
+    (MaskingByPosition(), "dropouts", "KeyError"),
+    (Overclaiming(colluders=1), "collusion", "open an upload"),
+    (Overclaiming(checks_sums=True), "checked sums", "without one upload"),
 ]
 
 
@@ -138,22 +171,39 @@ def test_the_kit_names_each_fault(scheme, check, words):
     assert words in failure.value.faults[check]
 
 
-class TwoOfTwo(Adding):
-    """Each holder has half of the key's bytes: no threshold scheme, but shaped like one."""
-
-    quorum = 2
-
-    def generate(self, workload, holders):
-        public, [secret] = super().generate(workload, 1)
-        return Keys(public, [secret[:1000], secret[1000:]])
-
-    def key_holder(self, workload, public, secret):
-        raise NotImplementedError
+def test_pairwise_masking_passes_the_kit_and_its_statement_admits_the_total(train):
+    assert "collusion" in check_scheme(Masking()).passed
+    statement = (train(scheme=Masking()).path / "privacy.txt").read_text()
+    assert "The coordinator reads each total" in " ".join(statement.split())
 
 
-def test_training_refuses_a_quorum_and_a_critic_that_the_scheme_cannot_run(train):
+def test_training_checks_a_plug_in_before_it_claims_anything(train, tmp_path):
+    with pytest.raises(ConformanceError, match="a pad is used twice"):
+        train(scheme=Padded(lambda x: ""))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_schemes_own_words_reach_the_user(train, monkeypatch):
+    def refuse(holder, reply):
+        raise ValueError("the moon is in the wrong phase")
+
+    monkeypatch.setattr(PlainHolder, "decrypt", refuse)
+    with pytest.raises(TeamError, match="the moon is in the wrong phase"):
+        train(scheme="none", updates=6)
+
+
+@pytest.mark.parametrize("critic", ["sum", "linear", "quadratic", "relu"])
+def test_joint_decryption_trains_exactly_as_a_single_key_does(train, critic):
+    settings = {"critic": critic, "critic_hidden": [2], "release_every": 2, "dp": "none"}
+    single, joint = (train(scheme=x, **settings) for x in (Plain(), TwoToRead()))
+    assert joint.summary["bytes"]["training"]["Private"] > 0
+    # The relu critic's blinding is not seeded, and moves the last bits.
+    assert joint.summary["score"] == pytest.approx(single.summary["score"], rel=1e-3)
+
+
+def test_training_refuses_a_quorum_or_a_critic_that_the_team_cannot_meet(train):
     with pytest.raises(SchemeError, match="needs 2 holders"):
-        train(scheme=TwoOfTwo())
+        train("toy_envs:Toy", scheme=TwoToRead(), teams=[["a"], ["b"]])
     with pytest.raises(SchemeError, match="use --critic sum or linear, or --scheme ckks"):
         train(scheme="paillier", critic="relu")
     with pytest.raises(SchemeError, match="not an instance"):
@@ -179,17 +229,17 @@ def test_packed_integers_come_back(integers):
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 2.01, -1e30])
 def test_values_out_of_range_are_refused(bad):
     with pytest.raises(SchemeError, match="cannot encrypt"):
-        roles(SUMS)[0].encrypt(np.array([0.0, bad]))
+        roles(SUMS)[0].encrypt(np.array([0.0, bad]), ANY)
 
 
 def test_a_result_that_could_overflow_is_refused():
     key, evaluator = roles(SUMS)
-    vector = evaluator.load(key.encrypt(np.full(64, 2.0)), 64, bound=2.0)
-    assert key.decrypt(evaluator.reply([total([vector] * 3)]), (1, 64), 6) == pytest.approx(
-        6, abs=1e-3
-    )
+    vector = hide(key, evaluator, np.full(64, 2.0))
+    assert key.decrypt(
+        evaluator.reply([total([vector] * 3)], ANY), (1, 64), 6, ANY
+    ) == pytest.approx(6, abs=1e-3)
     with pytest.raises(SchemeError, match="could overflow"):
-        evaluator.reply([total([vector] * 4)])
+        evaluator.reply([total([vector] * 4)], ANY)
 
 
 @pytest.mark.parametrize(
@@ -216,15 +266,17 @@ def test_chosen_parameters_keep_a_margin_below_the_standards_table(bound, inputs
 
 
 def raw_slots(key, reply):
-    holder, [[data]] = key._holder, msgpack.decode(reply, type=Packet).groups
+    holder, [[data]] = key.holder, msgpack.decode(reply, type=Packet).groups
     ciphertext = holder._context.load(seal.Ciphertext, data)
     return ciphertext, np.array(holder._slots(ciphertext))
 
 
 def test_replies_are_rerandomised_noised_and_masked_where_unused():
     key, evaluator = roles(PRODUCTS)
-    x = evaluator.load(key.encrypt(np.ones(1024)), 1024, bound=2.0)
-    (a, first), (b, second) = (raw_slots(key, evaluator.reply([x * (x * 0.5)])) for _ in range(2))
+    x = hide(key, evaluator, np.ones(1024))
+    (a, first), (b, second) = (
+        raw_slots(key, evaluator.reply([x * (x * 0.5)], ANY)) for _ in range(2)
+    )
     assert a[4096] != b[4096]  # The ciphertext's second polynomial.
     assert np.std((first - second).real[:1024]) == pytest.approx(1e-4 * 2**0.5, rel=0.15)
     assert min(first.imag.std(), first.real[1024:].std()) > 1
@@ -233,25 +285,25 @@ def test_replies_are_rerandomised_noised_and_masked_where_unused():
 def test_a_row_sum_shows_the_key_holder_nothing_of_the_rows():
     key, evaluator = roles(PRODUCTS)
     values = np.linspace(-1, 2, 64)
-    x = evaluator.load(key.encrypt(values), 64, bound=2.0)
-    reply = evaluator.reply([x * x], summed=True)
-    assert key.decrypt(reply, (1, 1), 1e3)[0, 0] == pytest.approx((values**2).sum(), abs=0.03)
+    x = hide(key, evaluator, values)
+    reply = evaluator.reply([x * x], ANY, summed=True)
+    assert key.decrypt(reply, (1, 1), 1e3, ANY)[0, 0] == pytest.approx((values**2).sum(), abs=0.03)
     plain = seal.Plaintext()
-    key._holder._decryptor.decrypt(raw_slots(key, reply)[0], plain)
-    residues = np.array([plain[n] for n in range(4096)]) / key._holder._context.data_primes[0]
+    key.holder._decryptor.decrypt(raw_slots(key, reply)[0], plain)
+    residues = np.array([plain[n] for n in range(4096)]) / key.holder._context.data_primes[0]
     assert stats.kstest(residues, "uniform").pvalue > 1e-6
     assert raw_slots(key, reply)[1].real[:64].std() > 100
 
 
 def test_an_upload_of_the_wrong_level_or_scale_is_refused():
     key, evaluator = roles(PRODUCTS)
-    reply = evaluator.reply([evaluator.load(key.encrypt(np.ones(64)), 64, bound=2.0)])
+    reply = evaluator.reply([hide(key, evaluator, np.ones(64))], ANY)
     with pytest.raises(SchemeError, match="size or level"):
-        evaluator.load(reply, 64, bound=2.0)
-    context = key._holder._context
-    loud = context.save(key._holder._encryptor.encrypt_symmetric(context.encode(1.0, 2.0**40)))
+        evaluator.load(reply, 64, 2.0, ANY)
+    context = key.holder._context
+    loud = context.save(key.holder._encryptor.encrypt_symmetric(context.encode(1.0, 2.0**40)))
     with pytest.raises(SchemeError, match="wrong scale"):
-        evaluator.load(msgpack.encode(Packet(64, [[loud]])), 64, bound=2.0)
+        evaluator.load(msgpack.encode(Packet(64, [[loud]])), 64, 2.0, ANY)
 
 
 def test_schemes_need_no_torch():
@@ -310,3 +362,30 @@ def test_the_example_plug_in_installs_passes_and_trains_beside_a_broken_one(
         "train", "drone", "--scheme", "bfv", "--critic", "linear", "--json", *flags
     )
     assert json.loads(printed)["bytes"]["training"]["Upload"] > 1e6
+
+
+@pytest.fixture
+def threshold(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples/threshold_plugin")
+    return importlib.import_module("ppmarl_threshold").Threshold()
+
+
+def test_any_two_of_three_read_under_the_threshold_example_and_no_one_alone(threshold):
+    rig = Rig(threshold, Workload(2.0, (Term(6.0),), 64))
+    result, expected = rig.run(rig.draw(), rig.draw())
+    reply = rig.reply([result])
+    for pair in itertools.permutations(rig.holders, 2):
+        np.testing.assert_allclose(rig.decrypt(reply, pair)[0], expected, atol=1e-4)
+    for holder in rig.holders:
+        with pytest.raises(SchemeError, match="fewer than a quorum"):
+            holder.decrypt(reply)
+        seen = np.sum(list(msgpack.decode(holder.share(reply)).values()), axis=0)
+        assert np.abs(seen).mean() > 2**45
+
+
+def test_the_threshold_example_trains_a_learned_critic(threshold, train):
+    run = train(scheme=threshold, critic="linear", release_every=2)
+    assert (run.summary["discarded_exchanges"], run.summary["updates"]) == (0, 2)
+    assert (run.path / "coordinator/releases.csv").exists()
+    assert "colludes with any one agent" in run.summary["privacy"][0]["against"]
+    assert "The coordinator computes each reply as the protocol says." in run.summary["assumes"]

@@ -40,7 +40,7 @@ class Agent(Party):
         self.session, self.index, self.spec = session, index, session.task.agents[index]
         self.link = (make_link or algorithm.link)(self, session, index)
         self.privacy = Mechanisms(session, index, ledger, algorithm.sums_rewards)
-        self.ledger = ledger
+        self.ledger = self.link.ledger = ledger
         self._rng = np.random.default_rng(session.private_seed(_EXPLORATION, index))
         twin = algorithm.first_twin(session, index)
         torch.default_generator.manual_seed(session.seed(_NETWORKS, twin))

@@ -64,7 +64,7 @@ class LocalCritic:
         if not np.isfinite(now.sum() + ahead.sum()):
             raise DivergenceError(member.spec.name, member.link.party.round_id)
         unit = self.scale.headroom
-        terms = (x / unit for x in (now, ahead, self.rewards(rows, now)))
-        error, slopes = yield from self.exchange.td_error(*terms)
+        rewards = self.rewards(rows, now) / unit
+        error, slopes = yield from self.exchange.td_error(now / unit, ahead / unit, rewards, unit)
         share = torch.as_tensor(error[:, None] * (unit / len(member.link.members))).to(q)
         return share, torch.as_tensor(slopes).to(q).expand_as(q)

@@ -93,7 +93,8 @@ class ActorCritic(ActorLearner):
                     value = g * self.proposed_value(part, proposal)
                     actor_losses = self.improve_actor(proposal, value, update)
             self.move_targets()
-        return {"critic": mean_of(error.square()) / 2, "actor": mean_of(actor_losses)}
+        losses = {"critic": mean_of(error.square()) / 2, "actor": mean_of(actor_losses)}
+        return losses | self.critic.exchange.figures
 
     def value(self, batch: Batch, action: Tensor) -> Tensor:
         return self.critic.bounded(self.q.module(batch.features, action), batch.present)

@@ -98,7 +98,7 @@ class PpoLearner(Learner):
                     losses = self._step(part, states, self.rates.decay(update))
         self.standardise(rollout.rows)  # Only now, as the rollout was played on the old scale.
         yield from average_weights(self, self._twins)
-        return {name: mean_of(rows) for name, rows in losses.items()}
+        return {name: mean_of(rows) for name, rows in losses.items()} | self.critic.exchange.figures
 
     def _estimate_advantages(self, rollout: Rollout) -> Script[Steps]:
         shape, rows = rollout.ended.shape, rollout.rows

@@ -14,6 +14,8 @@ from ppmarl.errors import ConfigError
 from ppmarl.protocol.messages import Values
 from ppmarl.protocol.party import Party, Script
 from ppmarl.protocol.session import Session, agent_address
+from ppmarl.schemes.conformance.rig import agree_locally
+from ppmarl.schemes.membership import Exchange
 from ppmarl.schemes.plain import Plain
 from ppmarl.team.secure import SecureLink
 
@@ -72,11 +74,11 @@ class OverheardLink(SecureLink):
         super().__init__(party, session, index, workload)
         self.attacks = attacks
 
-    def encrypt(self, values: Array, bound: float) -> Script[bytes]:
+    def encrypt(self, values: Array, bound: float, exchange: Exchange) -> Script[bytes]:
         for liar in self.attacks.listeners.intersection(self.members):
             self.party.send(agent_address(liar), Values([values]))
             yield from self.party.expect(Values, agent_address(liar))
-        return (yield from super().encrypt(values, bound))
+        return (yield from super().encrypt(values, bound, exchange))
 
 
 class LyingLink(OverheardLink):
@@ -86,16 +88,17 @@ class LyingLink(OverheardLink):
         self._rng = np.random.default_rng(session.seed(_LIES_STREAM, index))
         self.adopts_average = self._attack != "greedy"
 
-    def encrypt(self, values: Array, bound: float) -> Script[bytes]:
-        scheme, public, secret = self.session.scheme, self.secret.public, self.secret.secret
+    def encrypt(self, values: Array, bound: float, exchange: Exchange) -> Script[bytes]:
+        scheme, holder = self.session.scheme, self.keyring.key.holder
         if self._attack != "garbage":
             values = self._lie(values, bound, (yield from self._overhear()))
         elif isinstance(scheme, Plain):
             return bytes(np.nan_to_num(np.frombuffer(os.urandom(4 * len(values)), "<f4")))
         else:
-            public, [secret] = scheme.generate(self.workload, 1)
-        # Not through its own key, which would refuse.
-        return scheme.key_holder(self.workload, public, secret).encrypt(values.astype(float))
+            foreign = agree_locally(scheme, self.workload, exchange.members)[self.index]
+            holder = scheme.key_holder(self.workload, *foreign)
+        holder.exchange = exchange
+        return holder.encrypt(values.astype(float))  # Past the guards, which would refuse.
 
     def _overhear(self) -> Script[list[Array]]:
         if self.index not in self.attacks.listeners:

@@ -16,7 +16,7 @@ JOULES_PER_MULTIPLY_ADD = (3.7 + 0.9) * 1e-12
 RADIO_METRES = 100
 JOULES_PER_BIT = 2 * 50e-9 + 100e-12 * RADIO_METRES**2
 _FROM_COORDINATOR = {"Round", "Reply", "SignQuery", "Sums", "Total", "Gradients"}
-_BETWEEN_AGENTS = {"TeamSecret", "Values"}
+_BETWEEN_AGENTS = {"Greeting", "Private", "TeamSecret", "Values"}
 _RELATIVE = ("update_ms", "training_joules", "decision_joules", "decision_ms")
 
 

@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ppmarl.algorithms.baselines.central import Experience, Gradients
 from ppmarl.algorithms.off_policy import ActorCritic
 from ppmarl.algorithms.replaying import OffPolicySettings, ReplayLearner
 from ppmarl.arrays import Array, State
+from ppmarl.attacks.collusion import open_upload
 from ppmarl.audit.counting import CountingScheme
 from ppmarl.buffers.replay import ReplayMemory, ReplaySettings
 from ppmarl.buffers.rollout import Transitions
@@ -27,6 +28,8 @@ from ppmarl.protocol.wire import Envelope, read_frame
 from ppmarl.protocol.world import World
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import Plan
+from ppmarl.schemes.guarded import GuardedKey
+from ppmarl.team.secure import SecureLink
 
 Table = dict[str, Array]
 """Columns by name, all with the same rows."""
@@ -53,20 +56,22 @@ class Wiretap:
         self._frames: list[Envelope] = []
         self.driver.tap = self._frames.append
         self.driver.set_up()
-        self._open_keys(plan)
+        link = self._curious.link
+        self._colluder = link if isinstance(link, SecureLink) else None
+        """The curious agent's hold on the key, which is also the one handed to the coordinator."""
+        self._plain: dict[bytes, Array] = {}
+        if self._colluder:
+            self._note_replies(self._colluder.keyring.key)
 
-    def _open_keys(self, plan: Plan) -> None:
-        """The curious agent's own key, which is also the one handed to the coordinator."""
-        self._holder = None
-        for secret in self._received(self._curious.name):
-            if isinstance(secret, messages.TeamSecret):
-                scheme, workload = (
-                    plan.session.scheme,
-                    plan.algorithm.workload(plan.session, len(self._team)),
-                )
-                self._holder = scheme.key_holder(workload, secret.public, secret.secret)
-                self._evaluator = scheme.evaluator(workload, secret.public)
-                self._bound = workload.input_bound
+    def _note_replies(self, key: GuardedKey) -> None:
+        """A reply may take several members to decrypt, so it is noted as the agent reads it."""
+        decrypt = key.decrypt
+
+        def noting(reply: bytes, *context: Any) -> Array:
+            self._plain[reply] = decrypt(reply, *context)
+            return self._plain[reply]
+
+        vars(key)["decrypt"] = noting
 
     def _received(self, party: str, sender: str | None = None) -> list[messages.Message]:
         return [
@@ -80,6 +85,7 @@ class Wiretap:
     def next_exchange(self) -> None:
         self._round += 1
         self._frames.clear()
+        self._plain.clear()
         self.driver.exchange(self._round)
 
     def record(self, seed: int, exchanges: int) -> Table:
@@ -147,7 +153,7 @@ class Wiretap:
             "messages": heard,
             "agent": np.hstack([*experience, heard]),
         }
-        if self.scheme.security_bits and self._holder:
+        if self.scheme.security_bits and self._colluder:
             views["keyed_coordinator"] = self._read(COORDINATOR, names, with_key=True)
         return views
 
@@ -158,7 +164,7 @@ class Wiretap:
             by_step = []
             for message in self._received(party, sender):
                 if not isinstance(message, Experience | Gradients | messages.Values):
-                    columns += self._ciphertext_columns(message, with_key)
+                    columns += self._ciphertext_columns(sender, message, with_key)
                 elif len(message.arrays[0]) == rows:
                     columns += [array.reshape(rows, -1) for array in message.arrays]
                 else:
@@ -169,25 +175,28 @@ class Wiretap:
                 )
         return np.hstack(columns)
 
-    def _ciphertext_columns(self, message: messages.Message, with_key: bool) -> list[Array]:
-        rows = self._plan.rows
-        uploads = message.ciphertexts if isinstance(message, messages.Upload) else []
-        uploads += [message.ciphertext] if isinstance(message, messages.Addend) else []
-        if not with_key or self._holder is None:
-            return [_bytes_by_row(upload, rows) for upload in uploads]
+    def _ciphertext_columns(
+        self, sender: str, message: messages.Message, with_key: bool
+    ) -> list[Array]:
         match message:
-            case messages.Upload() | messages.Addend():
-                loaded = (self._evaluator.load(upload, rows) for upload in uploads)
-                replies = [self._evaluator.reply([vector], self._bound) for vector in loaded]
+            case messages.Upload(ciphertexts=uploads):
+                return [self._upload_column(sender, upload, with_key) for upload in uploads]
+            case messages.Addend(ciphertext=upload):
+                return [self._upload_column(sender, upload, with_key)]
             case messages.Reply(ciphertext=reply) | messages.Total(ciphertext=reply):
-                replies = [reply]
-            case messages.SignQuery(ciphertexts=blinded):
+                return [self._plain[reply].T]
+            case messages.SignQuery(ciphertexts=blinded) if blinded:
                 # Units are dealt anew each round, so only their sorted sizes can be compared.
-                sizes = [np.log1p(np.abs(self._holder.decrypt(unit)[0])) for unit in blinded]
-                return [np.sort(sizes, axis=0).T] if sizes else []
-            case _:
-                replies = []
-        return [self._holder.decrypt(reply).T for reply in replies]
+                sizes = [np.log1p(np.abs(self._plain[unit][0])) for unit in blinded]
+                return [np.sort(sizes, axis=0).T]
+        return []
+
+    def _upload_column(self, sender: str, upload: bytes, with_key: bool) -> Array:
+        if not with_key or self._colluder is None or self.scheme.quorum > 1:
+            return _bytes_by_row(upload, self._plan.rows)
+        link = cast(SecureLink, cast(Agent, self.driver.parties[sender]).link)
+        exchange = next(x.exchange for x in link.sent.values() if x.ciphertext == upload)
+        return open_upload(self._colluder, upload, self._plan.rows, exchange)[:, None]
 
     def _q_values(self) -> Table:
         kinds = messages.Reply | messages.Total
@@ -199,7 +208,7 @@ class Wiretap:
             learner = cast(ActorCritic, agent.learner)
             batch = learner.batch(learner.memory.sample(agent.link.sampling_secret, self._round))
             values.append(to_array(learner.value(batch, batch.action)))
-        [read] = self._ciphertext_columns(replies[-1], with_key=True)
+        [read] = self._ciphertext_columns(COORDINATOR, replies[-1], with_key=True)
         return {"own_q": values[-1], "others_q": np.hstack(values[:-1]), "reply": read}
 
 

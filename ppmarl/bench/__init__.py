@@ -8,6 +8,7 @@ from ppmarl.errors import ConfigError
 
 BENCHMARKS = {
     "exchange": "ppmarl.bench.exchanges:against_high_level_api",
+    "masks": "ppmarl.bench.exchanges:cost_of_masks",
     "critics": "ppmarl.bench.exchanges:critics_in_training",
     "agents": "ppmarl.bench.exchanges:cost_per_agent",
     "paillier": "ppmarl.bench.exchanges:paillier_packing",

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from ppmarl.bench.high_level import QUADRATIC_TUNINGS, SUM_TUNINGS, HighLevel
 from ppmarl.bench.timing import Figure, median_ms
 from ppmarl.bench.training import warm_driver
 from ppmarl.errors import SchemeError
-from ppmarl.schemes import Scheme, load_scheme
+from ppmarl.schemes import Scheme, load_scheme, membership
+from ppmarl.schemes.conformance.rig import agree_locally
 from ppmarl.schemes.guarded import GuardedEvaluator, GuardedKey, Hidden
 from ppmarl.team.critics import CRITICS, Shape, make_critic
 from ppmarl.team.exchange import q_bound
@@ -39,38 +41,36 @@ class Exchange:
             self.weights["form"] += 1 / 32
         self.values = rng.uniform(-1, 1, (3, agents, rows))
         workload = self.critic.workload(rows)
-        public, [secret] = scheme.generate(workload, 1)
-        self._key = GuardedKey(scheme, workload, public, secret)
-        self._evaluator = GuardedEvaluator(scheme, workload, public)
+        members = tuple(range(agents))
+        keys = agree_locally(scheme, workload, members)
+        self._keys = [GuardedKey(scheme, workload, *keys[member]) for member in members]
+        self._evaluator = GuardedEvaluator(scheme, workload, keys[0].public)
+        self._exchange = membership.Exchange(0, "0", members)
 
-    def _upload(self, values: Array, bound: float) -> Hidden:
-        data = self._key.encrypt(values)
+    def _upload(self, agent: int, position: int, values: Array, bound: float) -> Hidden:
+        exchange = membership.Exchange(
+            self._exchange.round, str(position), self._exchange.members, agent
+        )
+        data = self._keys[agent].encrypt(values, exchange)
         self.bytes += len(data)
-        return self._evaluator.load(data, self.rows, bound)
+        return self._evaluator.load(data, self.rows, bound, exchange)
 
     def __call__(self) -> Array:
-        critic = self.critic
-        uploads = [
-            list(
-                map(
-                    self._upload,
-                    critic.uploads(q[:, None], ahead[:, None], paid),
-                    critic.upload_bounds(),
-                )
-            )
-            for q, ahead, paid in zip(*self.values, strict=True)
-        ]
+        critic, bounds, uploads = self.critic, self.critic.upload_bounds(), []
+        exchange = self._exchange = replace(self._exchange, round=self._exchange.round + 1)
+        for agent, (q, ahead, paid) in enumerate(zip(*self.values, strict=True)):
+            vectors = critic.uploads(q[:, None], ahead[:, None], paid)
+            uploads.append([self._upload(agent, n, x, bounds[n]) for n, x in enumerate(vectors)])
         try:
             next(critic.evaluate(self.weights, uploads, _no_signs))
         except StopIteration as stop:
             result = stop.value
-        shared = b"" if result.slopes else self._evaluator.reply([result.error])
-        for agent in range(len(uploads)):
-            reply = shared or self._evaluator.reply([result.error, result.slopes[agent]])
+        shared = b"" if result.slopes else self._evaluator.reply([result.error], exchange)
+        shape, bound = (1 if shared else 2, self.rows), critic.terms()[0].bound
+        for agent, key in enumerate(self._keys):
+            reply = shared or self._evaluator.reply([result.error, result.slopes[agent]], exchange)
             self.bytes += len(reply)
-            read = self._key.decrypt(
-                reply, (1 if shared else 2, self.rows), critic.terms()[0].bound
-            )
+            read = key.decrypt(reply, shape, bound, exchange)
         error: Array = read[0]
         return error
 
@@ -84,6 +84,9 @@ def against_high_level_api() -> Iterator[Figure]:
         ours = Exchange(load_scheme("ckks"), critic)
         sides: dict[str, Exchange | HighLevel] = {"ppmarl": ours}
         runs, errors = {"ppmarl": ours.__call__}, {}
+        if critic == "sum":
+            sides["secagg"] = secagg = Exchange(load_scheme("secagg"), critic)
+            runs["secagg"] = secagg.__call__
         for name, tuning in tunings.items():
             sides[name] = rival = HighLevel(tuning)
             q, ahead, paid = Exchange(load_scheme("none"), critic, rows=rival.rows).values
@@ -103,12 +106,30 @@ def against_high_level_api() -> Iterator[Figure]:
         sizes = {name: side.bytes * _PER / side.rows / 1e3 for name, side in sides.items()}
         times = {name: ms * _PER / sides[name].rows for name, ms in median_ms(runs, 21).items()}
         for name in sides:
-            label = f"{critic}, {name if name == 'ppmarl' else f'high-level API, {name}'}"
+            label = f"{critic}, {f'high-level API, {name}' if name in tunings else name}"
             yield Figure(label, times[name], "ms per 1,024 rows")
             yield Figure(label, sizes[name], "KB per 1,024 rows")
             yield Figure(label, float(errors[name]), "largest error")
-            if name != "ppmarl":
-                yield Figure(label, times[name] / times["ppmarl"], "times ppmarl's time")
+            for own in sorted(sides.keys() - tunings.keys()) if name in tunings else ():
+                yield Figure(label, times[name] / times[own], f"times {own}'s time")
+
+
+def cost_of_masks() -> Iterator[Figure]:
+    """Against the same CKKS exchange without masks or a MAC."""
+    schemes = {
+        "ckks, no masks": load_scheme("ckks", {"masks": False}),
+        "ckks": load_scheme("ckks"),
+        "secagg": load_scheme("secagg"),
+    }
+    for agents, turns in ((3, 101), (30, 11)):
+        sides = {name: Exchange(scheme, "sum", agents) for name, scheme in schemes.items()}
+        times = median_ms(sides, turns)
+        for name, side in sides.items():
+            label, share = f"{name}, {agents} agents", _PER / _ROWS
+            yield Figure(label, times[name] * share, "ms per 1,024 rows")
+            yield Figure(label, side.bytes / turns * share / 1e3, "KB per 1,024 rows")
+            if name != "ckks, no masks":
+                yield Figure(label, times[name] / times["ckks, no masks"], "times that of no masks")
 
 
 def critics_in_training() -> Iterator[Figure]:

@@ -47,6 +47,7 @@ FEATURES = {
     "critic relu": Feature({"critic": "relu"} | _RELEASING),
     "scheme none": Feature({"scheme": "none", "dp": "none"}),
     "scheme paillier": Feature({"scheme": "paillier"}, size=("rows", 128)),
+    "scheme secagg": Feature({"scheme": "secagg"}),
     "dp release": Feature({"release_loss": True} | _RELEASING),
     "dp reward": Feature({"dp": "reward"}, size=("rows", 4096)),
     "dp sgd": Feature({"dp": "sgd"}, size=("sample_episodes", 400)),

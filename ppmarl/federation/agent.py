@@ -19,6 +19,8 @@ from ppmarl.federation.sealing import Sealer
 from ppmarl.federation.site import Site
 from ppmarl.federation.terms import check_sharing, enforce, local_settings, own_terms
 from ppmarl.federation.transport import Transport, content_of, out_of_turn
+from ppmarl.privacy.incidents import quarantined
+from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.protocol.session import agent_index
 from ppmarl.runs.loop import Report
@@ -100,10 +102,13 @@ class _Agent:
 
     def _hello(self, marks: list[tuple[int, int]]) -> Hello:
         site, task, manifest = self.site, self.own_task, self.site.manifest()
-        uses = site.folder.open_ledger(site.record.party, manifest).uses if manifest else {}
+        ledger = site.folder.open_ledger(site.record.party, manifest) if manifest else Ledger({})
+        out = {agent: x.round for agent, x in quarantined(ledger.incidents).items()}
         episodes = task.logged_episodes if task else 0
         run = site.record.run if site.record.saved else ""
-        return Hello(run, marks, task.spec if task else None, episodes, uses.get("sgd", 0))
+        return Hello(
+            run, marks, task.spec if task else None, episodes, ledger.uses.get("sgd", 0), out
+        )
 
     def _plan(self, start: Start) -> Plan:
         own, spec = self.own_task, start.task
@@ -165,7 +170,9 @@ class _Agent:
 
             def leave_if_quarantined() -> None:
                 if self.index in agent.absent:
-                    raise FederationError("quarantined: a quorum found its values out of range")
+                    raise FederationError(
+                        "quarantined: a quorum found it at fault, as privacy.txt says"
+                    )
 
             site.run(training, leave_if_quarantined)
             training.finish()

@@ -33,6 +33,8 @@ class Hello(Control, frozen=True):
     own_task: TaskSpec | None
     logged_episodes: int
     samples_spent: int
+    quarantined: dict[int, int] = {}
+    """Those whom its ledger says were put out, and for which round."""
 
 
 class Start(Control, frozen=True):

@@ -167,9 +167,24 @@ class _Host:
             absent, last_update, session.task, settings,
         )  # fmt: skip
 
+    def _heed_ledgers(self, plan: Plan) -> None:
+        """The members may have put a liar out just as the last epoch broke off."""
+        session, record = plan.session, self.site.record
+        for link in list(self._waiting):
+            team = session.team_of(agent := agent_index(link.peer))
+            hellos = [x for other, x in self._waiting.items() if agent_index(other.peer) in team]
+            rounds = [x.quarantined[agent] for x in hellos if agent in x.quarantined]
+            if len(rounds) >= session.quorum(team) and not session.too_few({agent}):
+                record.quarantined[session.task.names[agent]] = max(rounds) + 1
+                self.site.save_record()
+                del self._waiting[link]
+                self.board.refuse(link, "it is quarantined")
+                raise Setback(f"{link.peer} was put out")
+
     def epoch(self) -> None:
         absent = self._gather()
         plan, saved = self._plan or self._adopt(self._joined_task()), self._shared_checkpoint()
+        self._heed_ledgers(plan)
         start, links = self._start(plan, saved, absent), list(self._waiting)
         self._waiting.clear()
         transport = Transport(self.board, links, self.site.timing.silence, self._greet_latecomer)
@@ -196,7 +211,7 @@ class _Host:
             while busy := transport.links.keys() - transport.done:
                 if envelope := transport.poll(busy):
                     raise out_of_turn(envelope.sender, envelope.data)
-            training.parties.meter.traffic["setup"]["TeamSecret"] += transport.relayed_bytes
+            training.parties.meter.traffic["setup"]["Sealed"] += transport.relayed_bytes
             absent = [plan.task.spec.names[agent] for agent in start.absent]
             training.finish(epochs=start.epoch, absent=absent)
         site.finish()

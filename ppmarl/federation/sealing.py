@@ -1,4 +1,4 @@
-"""A team's key on its way through the coordinator: HPKE to the reader, ECDSA by the writer."""
+"""A member's message to a teammate, on its way through the coordinator: HPKE, and ECDSA."""
 
 import hashlib
 from typing import cast
@@ -34,7 +34,7 @@ class Sealer:
     def open(self, sealed: Sealed) -> bytes:
         sender, me = sealed.sender, self._identity
         if not sender.startswith("agent_") or sender not in me.roster.parties:
-            raise PeerError(COORDINATOR, f"it holds a key from {sender!r}, who is no agent")
+            raise PeerError(COORDINATOR, f"it holds a box from {sender!r}, who is no agent")
         label = _label(sender, me.name)
         try:
             self._public_key(sender).verify(sealed.signature, label + sealed.box, _SIGNATURE)
@@ -50,4 +50,4 @@ class Sealer:
 
 
 def _label(sender: str, recipient: str) -> bytes:
-    return f"ppmarl team key from {sender} to {recipient}\n".encode()
+    return f"ppmarl frame from {sender} to {recipient}\n".encode()

@@ -84,10 +84,11 @@ class Transport:
         if isinstance(message, bytes):
             return Envelope(sender, self._name, kind_of(sender, message), message)
         if isinstance(message, Sealed) and self.sealer:
-            return Envelope(message.sender, self._name, "TeamSecret", self.sealer.open(message))
+            frame = self.sealer.open(message)
+            return Envelope(message.sender, self._name, kind_of(message.sender, frame), frame)
         if isinstance(message, Sealed) and self.coordinates:
             if message.sender != sender or message.recipient not in self.links:
-                raise PeerError(sender, "it holds a key that is misaddressed")
+                raise PeerError(sender, "it holds a box that is misaddressed")
             self.links[message.recipient].send(message)
             self.relayed_bytes += len(message.box)
         elif isinstance(message, Done) and self.coordinates:

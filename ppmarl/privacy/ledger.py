@@ -1,4 +1,4 @@
-"""An agent's record of the privacy that it has spent."""
+"""An agent's record of the privacy that it has spent, and of each failed check."""
 
 from collections.abc import Callable, Mapping
 
@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ppmarl.errors import BudgetError, RunFolderError
 from ppmarl.privacy.accounting import Mechanism, spent
+from ppmarl.privacy.incidents import Incident
 
 FORMAT = 1
 
@@ -38,6 +39,7 @@ class _Record(Struct):
     format: int
     allowances: dict[str, Allowance]
     uses: dict[str, int]
+    incidents: list[Incident] = []
 
 
 class Ledger:
@@ -50,6 +52,7 @@ class Ledger:
     ) -> None:
         self.allowances = dict(allowances)
         self.uses = dict.fromkeys(allowances, 0)
+        self.incidents: list[Incident] = []
         self._persist = persist
 
     def can_afford(self, name: str) -> bool:
@@ -64,8 +67,12 @@ class Ledger:
         self.save()
         return self.allowances[name].mechanism
 
+    def record(self, incident: Incident) -> None:
+        self.incidents.append(incident)
+        self.save()
+
     def save(self) -> None:
-        record = _Record(FORMAT, self.allowances, self.uses)
+        record = _Record(FORMAT, self.allowances, self.uses, self.incidents)
         self._persist(msgspec.json.format(msgspec.json.encode(record)))
 
     def restore(self, data: bytes) -> None:
@@ -75,7 +82,7 @@ class Ledger:
             raise RunFolderError(f"a ledger is damaged: {error}") from error
         if (record.format, record.allowances) != (FORMAT, self.allowances):
             raise RunFolderError("a ledger belongs to another run, or to a later ppmarl")
-        self.uses = record.uses
+        self.uses, self.incidents = record.uses, record.incidents
 
     def check_covers(self, uses: Mapping[str, int], owner: str) -> None:
         """Refuse a ledger that has paid for less than a checkpoint had already used."""

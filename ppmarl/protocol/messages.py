@@ -9,10 +9,16 @@ class Message(Struct, tag=True, array_like=True):
     """On the wire: the class's name, then its fields in order."""
 
 
-class TeamSecret(Message):
+class Greeting(Message):
+    """A member's ephemeral X25519 key, with which every new team key begins."""
+
     public: bytes
-    secret: bytes
-    sampling_secret: bytes
+
+
+class Private(Message):
+    """From one member to another, under their ephemeral key."""
+
+    box: bytes
 
 
 class EvaluationKey(Message):
@@ -65,20 +71,25 @@ class Release(Message):
 class Checked(Message):
     """Ends an agent's round."""
 
-    in_range: bool
+    accepted: bool
+    """It refused none of the round's replies."""
 
 
 class Audit(Message):
-    """Each vector of the failed exchange: its sender's index, its bound, and its masked copy."""
+    """Follows a refused reply. Each upload of that round: its sender, label and ciphertext."""
 
-    vectors: list[tuple[int, float, bytes]]
+    vectors: list[tuple[int, str, bytes]]
 
 
 class Accusations(Message):
+    """Those whom a quorum of the members accused, as this member counted."""
+
     accused: list[int]
 
 
 class Quarantine(Message):
+    """Ends an audit, perhaps with nobody put out. A new key follows."""
+
     agents: list[int]
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from ppmarl.arrays import Array, State
 from ppmarl.errors import PeerError, SchemeError
-from ppmarl.protocol.messages import MESSAGES, EvaluationKey, Message, TeamSecret
+from ppmarl.protocol.messages import MESSAGES, EvaluationKey, Message
 from ppmarl.protocol.wire import Envelope, Frame, Kinds, read_frame, write_frame
 
 Result = TypeVar("Result")
@@ -77,7 +77,7 @@ class Party:
         if frame.sequence != due:
             fault = "replayed" if frame.sequence < due else "out of order"
             raise PeerError(sender, f"it is {fault}: number {frame.sequence}, where {due} is due")
-        brings_key = isinstance(frame.message, TeamSecret | EvaluationKey)
+        brings_key = isinstance(frame.message, EvaluationKey)
         if not brings_key and frame.key_id != self.key_ids.get(sender, b""):
             raise PeerError(sender, "it was made under a foreign key")
         if len(self._inbox[sender]) >= _MOST_WAITING:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 import ppmarl
 from ppmarl.errors import ConfigError
 from ppmarl.nn.actor import to_array
+from ppmarl.privacy.incidents import Incident
 from ppmarl.protocol.driver import Remote
 from ppmarl.protocol.messages import Scored
 from ppmarl.protocol.party import COORDINATOR, WORLD
@@ -103,7 +104,7 @@ class Training:
                 with parties.meter.wall:
                     self._reseed_torch()
                     parties.collect(settings.steps_per_update)
-                    parties.exchange(self.update)
+                    self._exchange()
                 progress = self._progress()
                 if self.scored and settings.eval_every and self.update % settings.eval_every == 0:
                     with self.scoring() as score:
@@ -115,6 +116,18 @@ class Training:
                     curves.flush()
                     self._save()
             self._save()
+
+    def _incidents(self) -> list[Incident]:
+        return [incident for ledger in self.ledgers for incident in ledger.incidents]
+
+    def _exchange(self) -> None:
+        """Blame reaches the statement at once, as it may be what ends the run."""
+        known = len(self._incidents())
+        try:
+            self.parties.exchange(self.update)
+        finally:
+            if len(self._incidents()) > known:
+                self.write_statement(finished=False)
 
     @contextmanager
     def scoring(self) -> Iterator[Score]:
@@ -194,7 +207,7 @@ class Training:
 
     def write_statement(self, *, finished: bool) -> Statement:
         spent = self.ledgers if finished else None
-        statement = make_statement(self.plan, spent, federated=self._federated)
+        statement = make_statement(self.plan, spent, self._incidents(), federated=self._federated)
         write_atomically(self.folder.path / "privacy.txt", statement.text().encode())
         return statement
 

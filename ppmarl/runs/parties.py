@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from ppmarl.algorithms.agent import Agent
 from ppmarl.arrays import Array
 from ppmarl.attacks.liars import Attacks
+from ppmarl.privacy.incidents import quarantined
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.driver import Driver, Remote
 from ppmarl.protocol.party import Script
@@ -50,9 +51,19 @@ class Parties(Driver):
 
     def set_up(self, absent: Collection[int] | None = None) -> None:
         """Make the keys, without those `absent`: by default, whom the checkpoint went without."""
+        out = self._attacks.idle | (self._put_out_since() if absent is None else set())
         for party in self.parties.values():
-            party.absent = self._attacks.idle.union(party.absent if absent is None else absent)
+            party.absent = out.union(party.absent if absent is None else absent)
         self.run("setup", ((party, party.set_up()) for party in self.parties.values()))
+
+    def _put_out_since(self) -> set[int]:
+        """A ledger knows of a quarantine that came after the checkpoint."""
+        out = quarantined([x for agent in self.agents for x in agent.ledger.incidents])
+        if not self.coordinator or self.coordinator.session.too_few(self._attacks.idle.union(out)):
+            return set()
+        names = self.coordinator.session.task.names
+        self.coordinator.quarantined |= {names[agent]: x.round + 1 for agent, x in out.items()}
+        return set(out)
 
     def _players(self) -> list[Agent]:
         """The agents here that their world asks for actions."""

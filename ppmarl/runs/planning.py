@@ -1,5 +1,7 @@
 """From what a user asks for to a checked plan, before anything is written or trained."""
 
+import functools
+import json
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -19,7 +21,8 @@ from ppmarl.runs.algorithms import check_given, configure, default_algorithm, lo
 from ppmarl.runs.budgets import within_steps
 from ppmarl.runs.folder import Manifest, RunFolder
 from ppmarl.runs.tasks import EnvSource, name_of, open_task, task_kind
-from ppmarl.schemes.base import Scheme
+from ppmarl.schemes.base import Scheme, Workload
+from ppmarl.schemes.conformance import check_claims
 from ppmarl.schemes.registry import declared, load_scheme
 from ppmarl.simulation.task import Settings, Task
 from ppmarl.simulation.teams import Teams, named_teams
@@ -79,6 +82,7 @@ def make_plan(
         algorithm = load_algorithm(name)
         config = _fresh(algorithm, task, given | {"algo": name})
     algorithm.check(config, task.spec)
+    by_object = scheme is not None
     scheme = scheme or load_scheme(config.team.scheme, config.team.scheme_args)
     _check_scheme_suits(scheme, config)
     _check_run(config.run, task)
@@ -94,6 +98,12 @@ def make_plan(
     session = Session(
         config, task.spec, manifest.teams, scheme, manifest.allowances, messages, functions
     )
+    if algorithm.disclosures(session).encrypted:
+        workload = algorithm.workloads(session)[0]
+        if by_object:
+            check_claims(scheme, workload)
+        else:
+            _check_named_scheme(config.team.scheme, json.dumps(config.team.scheme_args), workload)
     return Plan(task, algorithm, manifest, session, architecture)
 
 
@@ -183,16 +193,17 @@ def _factory(key: str, stored_name: str | None, given: Any) -> Callable[..., Any
     return factory
 
 
+@functools.cache
+def _check_named_scheme(name: str, arguments: str, workload: Workload) -> None:
+    """Once a process, as a federation plans anew after every setback."""
+    check_claims(load_scheme(name, json.loads(arguments)), workload)
+
+
 def _check_scheme_suits(scheme: Scheme, config: Config) -> None:
     if (critic := config[CriticSettings].critic) not in (possible := supported_critics(scheme)):
         raise SchemeError(
             f"scheme {scheme.name} cannot run the {critic} critic; "
             f"use --critic {' or '.join(possible)}, or --scheme ckks"
-        )
-    if scheme.quorum > 1:
-        raise SchemeError(
-            f"scheme {scheme.name} needs {scheme.quorum} holders to decrypt, and training "
-            "has no joint decryption; use --scheme ckks"
         )
     if config.privacy.dp == "sgd" and not scheme.security_bits:
         raise ConfigError(

@@ -9,9 +9,11 @@ from msgspec import Struct
 
 from ppmarl.algorithms import Disclosures
 from ppmarl.algorithms.mechanisms import needs_cover
+from ppmarl.privacy.incidents import Incident, describe
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.session import Session
 from ppmarl.runs.planning import Plan
+from ppmarl.team.claims import Claims, on_liars, scheme_claims
 from ppmarl.team.critics import CriticSettings
 from ppmarl.team.reward_scale import RewardScale
 
@@ -65,16 +67,22 @@ def _budget(guarantee: Guarantee) -> str:
 
 
 def make_statement(
-    plan: Plan, ledgers: Sequence[Ledger] | None, *, federated: bool = False
+    plan: Plan,
+    ledgers: Sequence[Ledger] | None,
+    incidents: Sequence[Incident] = (),
+    *,
+    federated: bool = False,
 ) -> Statement:
     """Without ledgers it states the most that the run may spend, which holds if it is killed."""
     session, guarantees = plan.session, []
     disclosures, bits = plan.algorithm.disclosures(session), session.scheme.security_bits
+    claims = Claims("", [], [])
     if bits and disclosures.encrypted:
+        claims = scheme_claims(session, plan.algorithm.workloads(session))
         protects = (
             f"each agent's {disclosures.encrypted}, which it sends only under {bits}-bit encryption"
         )
-        guarantees.append(Guarantee(protects, "the coordinator", "computational"))
+        guarantees.append(Guarantee(protects, claims.against, "computational"))
     for name, allowance in session.allowances.items():
         if name == "release" and not bits:
             continue  # The coordinator reads the rows anyway.
@@ -83,20 +91,21 @@ def make_statement(
         guarantees.append(
             Guarantee(allowance.protects, allowance.against, kind, *allowance.cost(uses))
         )
-    gaps = [*_in_training(plan, disclosures), *_of_privacy(session), *_in_files(plan, federated)]
-    return Statement(guarantees, _assumptions(session, federated) if guarantees else [], gaps)
+    gaps = [
+        *describe(incidents, session.task.names),
+        *claims.gaps,
+        *_in_training(plan, disclosures),
+        *_of_privacy(session),
+        *_in_files(plan, federated),
+    ]
+    assumes = [*claims.assumes, *_assumptions(session, federated)]
+    return Statement(guarantees, assumes if guarantees else [], gaps)
 
 
 def _assumptions(session: Session, federated: bool) -> list[str]:
-    assumes, privacy = (
-        ["Every party follows the protocol, however curious it is."],
-        session.config.privacy,
-    )
-    if session.scheme.security_bits:
-        assumes += [
-            "The coordinator colludes with no agent, and cannot read the links between agents.",
-            f"The {session.scheme.name} scheme is as secure as it declares.",
-        ]
+    assumes, privacy = [], session.config.privacy
+    if session.allowances:
+        assumes.append("For differential privacy, every party follows the protocol.")
     if privacy.dp == "sgd":
         assumes.append(
             "Neighbouring data sets differ in one having a blank where the other has an episode."
@@ -130,8 +139,7 @@ def _in_training(plan: Plan, disclosures: Disclosures) -> list[str]:
         )
     return [
         *gaps,
-        "An agent that lies within range goes unnoticed. After a reply out of range, "
-        "teammates see each other's vectors of that one exchange, under heavy noise.",
+        on_liars(session, plan.algorithm.sums_rewards),
         "The coordinator sees how many messages there are, their sizes and their timing.",
     ]
 

@@ -13,16 +13,22 @@ from ppmarl.schemes.base import (
 )
 from ppmarl.schemes.conformance import ConformanceError, check_scheme
 from ppmarl.schemes.fixed_point import FixedPoint
+from ppmarl.schemes.membership import Exchange, Key, KeyAgreement, Member, Protection
 from ppmarl.schemes.registry import load_scheme, scheme_names
 
 __all__ = [
     "Capability",
     "ConformanceError",
     "Evaluator",
+    "Exchange",
     "FixedPoint",
     "Inspector",
+    "Key",
+    "KeyAgreement",
     "KeyHolder",
     "Keys",
+    "Member",
+    "Protection",
     "Scheme",
     "SchemeError",
     "Term",

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from msgspec import msgpack
+
 from ppmarl.arrays import Array
+from ppmarl.schemes.membership import Exchange, Key, KeyAgreement, Member, Protection
 
 Ciphertext = TypeVar("Ciphertext")
 REPLY_NOISE = 1e-4
@@ -78,6 +81,9 @@ class Keys(NamedTuple):
 class KeyHolder(ABC):
     """An agent's side. Inputs reach it already checked against the workload."""
 
+    exchange: Exchange
+    """The round, label, sender and members of the call at hand. It is set before each call."""
+
     @abstractmethod
     def encrypt(self, values: Array) -> bytes:
         """[rows] -> what `Evaluator.load` reads."""
@@ -91,12 +97,15 @@ class KeyHolder(ABC):
         return b""
 
     def combine(self, reply: bytes, shares: Sequence[bytes]) -> Array:
-        """Decrypt, given the shares of a quorum of holders."""
+        """Decrypt, given the shares of a quorum of holders. This holder's comes first."""
         return self.decrypt(reply)
 
 
 class Evaluator(ABC, Generic[Ciphertext]):
     """The coordinator's side, built from public bytes alone. No operation changes an operand."""
+
+    exchange: Exchange
+    """As a key holder's. It is set before each `load`, `reply` and `reply_sums`."""
 
     @abstractmethod
     def load(self, upload: bytes, rows: int) -> Ciphertext:
@@ -166,9 +175,22 @@ class Scheme(ABC):
     quorum: int = 1
     """How many key holders a decryption takes."""
 
-    @abstractmethod
+    def protection(self, workload: Workload, members: int) -> Protection:
+        return Protection()
+
     def generate(self, workload: Workload, holders: int) -> Keys:
         """Make fresh keys. Raise `SchemeError` if the workload's bounds cannot be held."""
+        raise NotImplementedError(f"scheme {self.name} must define generate or agree")
+
+    def agree(self, workload: Workload, member: Member) -> KeyAgreement:
+        """One member's part in making a key. By default the first deals out `generate`'s."""
+        dealer = member.members[0]
+        if member.index != dealer:
+            return msgpack.decode((yield {})[dealer], type=Key)
+        public, (own, *theirs) = self.generate(workload, len(member.members))
+        dealt = zip(member.members[1:], theirs, strict=True)
+        yield {other: msgpack.encode(Key(public, secret)) for other, secret in dealt}
+        return Key(public, own)
 
     @abstractmethod
     def key_holder(self, workload: Workload, public: bytes, secret: bytes) -> KeyHolder: ...

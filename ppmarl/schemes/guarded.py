@@ -13,6 +13,8 @@ import numpy as np
 from ppmarl.arrays import Array
 from ppmarl.errors import SchemeError
 from ppmarl.schemes.base import Evaluator, Scheme, Term, Workload
+from ppmarl.schemes.masking import MaskedEvaluator
+from ppmarl.schemes.membership import Exchange
 
 
 def key_id(public: bytes) -> bytes:
@@ -20,38 +22,65 @@ def key_id(public: bytes) -> bytes:
 
 
 @contextmanager
-def _parsing(what: str) -> Iterator[None]:
-    """Each library raises its own types on bytes that it cannot read."""
+def scheme_errors(what: str) -> Iterator[None]:
+    """Each library raises its own types. Their text is kept, for the user to read."""
     try:
         yield
+    except SchemeError as error:
+        raise SchemeError(f"{what}: {error}") from error
     except Exception as error:
         cause = str(error).partition("\n")[0]
-        raise SchemeError(f"unreadable {what}: {cause}") from error
+        raise SchemeError(f"{what}: {cause} ({type(error).__name__})") from error
+
+
+def within(values: Array, bound: float, precision: float) -> bool:
+    return bool(np.abs(values).max() <= bound + precision * max(bound, 1))
 
 
 class GuardedKey:
     """An agent's hold on its team's key."""
 
     def __init__(self, scheme: Scheme, workload: Workload, public: bytes, secret: bytes) -> None:
-        with _parsing("key"):
-            self._holder = scheme.key_holder(workload, public, secret)
-        self._workload = workload
-        self._precision = scheme.precision
+        with scheme_errors("unreadable key"):
+            self.holder = scheme.key_holder(workload, public, secret)
+        self._workload, self._scheme = workload, scheme
+        self._round, self._labels = 0, set[str]()
 
-    def encrypt(self, values: Array) -> bytes:
+    def encrypt(self, values: Array, exchange: Exchange) -> bytes:
         if not np.isfinite(values).all():
             raise SchemeError("cannot encrypt NaN or infinity")
         largest, limit = np.abs(values).max(), self._workload.input_bound
         if largest > limit * (1 + 1e-6):
             raise SchemeError(f"cannot encrypt {largest:g}: the key was made for at most {limit:g}")
-        return self._holder.encrypt(np.asarray(values, dtype=float))
+        if exchange.round > self._round:
+            self._round, self._labels = exchange.round, set()
+        if exchange.round < self._round or exchange.label in self._labels:
+            raise SchemeError(f"{exchange} was used before, and its masks would be the same")
+        self._labels.add(exchange.label)
+        self.holder.exchange = exchange
+        with scheme_errors(f"scheme {self._scheme.name} cannot encrypt"):
+            return self.holder.encrypt(np.asarray(values, dtype=float))
 
-    def decrypt(self, reply: bytes, shape: tuple[int, int], bound: float) -> Array:
-        with _parsing("ciphertext"):
-            values = self._holder.decrypt(reply)
+    def share(self, reply: bytes, exchange: Exchange) -> bytes:
+        self.holder.exchange = exchange
+        with scheme_errors("a reply was refused"):
+            return self.holder.share(reply)
+
+    def decrypt(
+        self,
+        reply: bytes,
+        shape: tuple[int, int],
+        bound: float,
+        exchange: Exchange,
+        shares: Sequence[bytes] = (),
+    ) -> Array:
+        """`shares` are a quorum's, where the scheme's is above one."""
+        self.holder.exchange = exchange
+        with scheme_errors("a reply was refused"):
+            values = self.holder.combine(reply, shares)
         if values.shape != shape:
             raise SchemeError(f"a reply holds {values.shape} values where {shape} were due")
-        if not np.abs(values).max() <= bound + self._precision * max(bound, 1):
+        if not within(values, bound, self._scheme.precision):
             raise SchemeError(
                 f"a reply decrypts to values beyond ±{bound:g}: "
                 "a ciphertext was corrupt, out of range or made under another key"
@@ -117,16 +146,19 @@ class GuardedEvaluator:
     """The coordinator's hold on a team's ciphertexts."""
 
     def __init__(self, scheme: Scheme, workload: Workload, public: bytes) -> None:
-        with _parsing("evaluation key"):
+        with scheme_errors("unreadable evaluation key"):
             self._evaluator = scheme.evaluator(workload, public)
-        self._workload = workload
+        self._workload, self.masked = workload, isinstance(self._evaluator, MaskedEvaluator)
 
-    def load(self, upload: bytes, rows: int, bound: float) -> Hidden:
+    def load(self, upload: bytes, rows: int, bound: float, exchange: Exchange) -> Hidden:
         """`bound` is what the protocol allows the sender to encrypt here."""
-        with _parsing("ciphertext"):
+        self._evaluator.exchange = exchange
+        with scheme_errors("unreadable ciphertext"):
             return Hidden(self._evaluator, self._evaluator.load(upload, rows), Term(bound))
 
-    def reply(self, vectors: Sequence[Hidden], *, summed: bool = False) -> bytes:
+    def reply(
+        self, vectors: Sequence[Hidden], exchange: Exchange, *, summed: bool = False
+    ) -> bytes:
         for vector in vectors:
             if not any(term.covers(vector.term) for term in self._workload.terms):
                 raise SchemeError(f"{vector.term} could overflow a key made for {self._workload}")
@@ -136,4 +168,6 @@ class GuardedEvaluator:
             for vector in vectors
         )
         write = self._evaluator.reply_sums if summed else self._evaluator.reply
-        return write([vector.ciphertext for vector in vectors], bound)
+        self._evaluator.exchange = exchange
+        with scheme_errors("cannot write a reply"):
+            return write([vector.ciphertext for vector in vectors], bound)

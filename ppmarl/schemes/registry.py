@@ -13,11 +13,16 @@ _BUILT_IN = {
     "ckks": "ppmarl.schemes.ckks:CKKS",
     "none": "ppmarl.schemes.plain:Plain",
     "paillier": "ppmarl.schemes.paillier:Paillier",
+    "secagg": "ppmarl.schemes.secagg:SecAgg",
 }
 
 
 def _table() -> dict[str, str]:
     return with_plug_ins(_BUILT_IN, ENTRY_POINT_GROUP)
+
+
+def is_built_in(scheme: Scheme) -> bool:
+    return f"{type(scheme).__module__}:{type(scheme).__name__}" in _BUILT_IN.values()
 
 
 def scheme_names() -> list[str]:
@@ -52,6 +57,7 @@ def declared(scheme: Any) -> Scheme:
         "capabilities": set | frozenset,
         "precision": float | int,
         "security_bits": int,
+        "quorum": int,
     }
     for attribute, kind in kinds.items():
         if not isinstance(getattr(scheme, attribute, None), kind):

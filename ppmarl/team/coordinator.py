@@ -1,11 +1,8 @@
 """What a coordinator does under every algorithm: name rounds, add up, and put liars out."""
 
-import itertools
 import statistics
 from collections import Counter
 from collections.abc import Callable
-
-import numpy as np
 
 from ppmarl.arrays import State
 from ppmarl.errors import PeerError, TeamError
@@ -22,13 +19,11 @@ from ppmarl.protocol.messages import (
 )
 from ppmarl.protocol.party import COORDINATOR, Party, Script
 from ppmarl.protocol.session import FEWEST_MEMBERS, Session, agent_address
-from ppmarl.robust import quorum
 from ppmarl.schemes.base import Workload
 from ppmarl.schemes.guarded import Hidden, key_id, total
+from ppmarl.schemes.membership import Exchange
 from ppmarl.team.members import Team
 from ppmarl.team.secure import addend_bound
-
-_MOST_FAILURES = 10
 
 
 class Coordinator(Party):
@@ -44,8 +39,7 @@ class Coordinator(Party):
         self.quarantined: dict[str, int] = {}
         """By the agent's own name: the first round that went on without it."""
         self.discarded = 0
-        """Exchanges that some agent found out of range."""
-        self._quorums = [session.quorum(team) for team in session.teams]
+        """Rounds in which some agent refused a reply."""
 
     def set_up(self) -> Script[None]:
         for index in range(len(self.session.teams)):
@@ -54,24 +48,24 @@ class Coordinator(Party):
     def _take_key(self, index: int) -> Script[None]:
         agents = [agent for agent in self.session.teams[index] if agent not in self.absent]
         key = yield from self.expect(EvaluationKey, agent_address(agents[0]))
-        self.teams[index] = Team(self.session, index, agents, key, self._workloads[index])
+        made = Exchange(self.round_id, "", tuple(agents))
+        self.teams[index] = Team(self.session, index, made, key, self._workloads[index])
         self.key_ids |= dict.fromkeys(self.teams[index].members, key_id(key.public))
 
     def run_round(self, round_id: int) -> Script[None]:
         self.round_id = round_id
         for index, team in self.teams.items():
-            if team.failures and (liars := (yield from self._audit(team))):
-                yield from self._quarantine(team, liars)
+            if team.refusals:
+                yield from self._audit(team)
+                yield from self._take_key(index)
             self.tell(self.teams[index], Round())
         for team in self.teams.values():
-            team.heard.clear()
+            team.begin_round(round_id)
             yield from self._serve(team)
         for team in self.teams.values():
             checks = yield from self.expect_all(Checked, team.members)
-            complaints = sum(not check.in_range for check in checks)
-            self.discarded += complaints > 0
-            # Liars alone must not be able to force an audit, which shows a little of each vector.
-            team.failures = team.failures + 1 if complaints >= self._quorums[team.index] else 0
+            team.refusals = sum(not check.accepted for check in checks)
+            self.discarded += team.refusals > 0
 
     def _serve(self, team: Team) -> Script[None]:
         """Whatever most members ask for next, until they are done; the odd one out is blamed."""
@@ -86,32 +80,23 @@ class Coordinator(Party):
                 raise PeerError(team.members[kinds.index(kind)], f"{kind.__name__} is out of turn")
             yield from self.services[kind](team)
 
-    def _audit(self, team: Team) -> Script[list[int]]:
-        if team.failures > _MOST_FAILURES:
-            raise TeamError(
-                f"{team.failures} exchanges in a row were out of range, and no audit found a "
-                f"culprit with {self._quorums[team.index]} accusers: too many agents lie, or the "
-                "team's key is faulty"
-            )
-        vectors = team.masked_vectors()
-        for agent, member in zip(team.agents, team.members, strict=True):
-            self.send(member, Audit([vector for vector in vectors if vector[0] != agent]))
+    def _audit(self, team: Team) -> Script[None]:
+        """Show the members the failed round's uploads, and put out whom most of them name."""
+        self.tell(team, Audit(team.evidence()))
         answers = yield from self.expect_all(Accusations, team.members)
-        votes = np.array([[agent in x.accused for agent in team.agents] for x in answers])
-        return list(itertools.compress(team.agents, quorum(votes, self._quorums[team.index])))
-
-    def _quarantine(self, team: Team, liars: list[int]) -> Script[None]:
+        [(liars, votes)] = Counter(tuple(answer.accused) for answer in answers).most_common(1)
+        if votes < team.quorum or not set(liars) <= set(team.agents):
+            raise TeamError("the members do not agree on whom to put out: too many of them lie")
         names = [self.session.task.names[liar] for liar in liars]
         if self.session.too_few(self.absent.union(liars)):
             raise TeamError(
-                f"{' and '.join(names)} sent values out of range in round {self.round_id - 1}, and "
-                f"no step was taken on them. The rest cannot go on: among fewer than "
+                f"the members found {' and '.join(names)} at fault in round {self.round_id - 1}, "
+                f"and took no step on it. The rest cannot go on: among fewer than "
                 f"{FEWEST_MEMBERS}, or over the same logs again, a sum gives a member's term away"
             )
-        self.tell(team, Quarantine(liars))
+        self.tell(team, Quarantine(list(liars)))
         self.absent.update(liars)
         self.quarantined |= dict.fromkeys(names, self.round_id)
-        yield from self._take_key(team.index)
 
     def tell(self, team: Team, message: Message) -> None:
         for member in team.members:
@@ -121,11 +106,8 @@ class Coordinator(Party):
         bound = addend_bound(team.workload, len(team.seats))
         addends = yield from self.expect_all(Addend, team.members)
         rows = statistics.median_low(addend.rows for addend in addends)  # Blames the odd one out.
-        vectors = [
-            team.load(member, [addend.ciphertext], rows, [bound])[0]
-            for member, addend in zip(team.members, addends, strict=True)
-        ]
-        self.tell(team, Total(team.evaluator.reply([self.combine(team, vectors)])))
+        loaded = team.load([[x.ciphertext] for x in addends], rows, [[bound]] * len(addends))
+        self.tell(team, Total(team.reply([self.combine(team, [x for [x] in loaded])])))
 
     def combine(self, team: Team, vectors: list[Hidden]) -> Hidden:
         return total(vectors)

@@ -36,16 +36,17 @@ class CriticCoordinator(Coordinator):
     def _evaluate(self, team: Team) -> Script[None]:
         critic, size = self.critics[team.index], self._settings.q_size
         messages = yield from self.expect_all(Upload, team.members)
-        ciphertexts = [message.ciphertexts for message in messages]
-        uploads = team.load_seats(ciphertexts, team.workload.rows, critic.upload_bounds())
+        ciphertexts, bounds = [x.ciphertexts for x in messages], critic.upload_bounds()
+        loaded = team.load(ciphertexts, team.workload.rows, [bounds] * len(messages))
+        uploads = team.seated(loaded, bounds)
         signs = functools.partial(self._ask_signs, team)
         result = yield from critic.evaluate(self.weights[team.index], uploads, signs)
         self._evaluations[team.index] = result
-        common = b"" if critic.hidden_slopes else team.evaluator.reply([result.error])
+        common = b"" if critic.hidden_slopes else team.reply([result.error])
         for member in team.members:
             seat = team.seats.index(member)
             own = slice(seat * size, (seat + 1) * size)
-            ciphertext = common or team.evaluator.reply([result.error, *result.slopes[own]])
+            ciphertext = common or team.reply([result.error, *result.slopes[own]])
             self.send(member, Reply(ciphertext, result.plain_slopes[own]))
 
     def _ask_signs(self, team: Team, units: list[Hidden]) -> Script[list[Hidden]]:
@@ -60,11 +61,11 @@ class CriticCoordinator(Coordinator):
                 for unit in hand
             ]
             # A reply each: in a shared one, a large unit's error would swamp a small one's sign.
-            self.send(member, SignQuery([team.evaluator.reply([unit]) for unit in blinded]))
+            self.send(member, SignQuery([team.reply([unit]) for unit in blinded]))
+        answers = yield from self.expect_all(Signs, members)
+        loaded = team.load([x.ciphertexts for x in answers], rows, [[1.0] * len(x) for x in hands])
         masks: dict[int, Hidden] = {}
-        for member, hand in zip(members, hands, strict=True):
-            answer = yield from self.expect(Signs, member)
-            signs = team.load(member, answer.ciphertexts, rows, [1.0] * len(hand))
+        for hand, signs in zip(hands, loaded, strict=True):
             masks |= {u: sign * (flips[u] / 2) + 0.5 for u, sign in zip(hand, signs, strict=True)}
         return [masks[unit] for unit in range(len(units))]
 
@@ -78,13 +79,13 @@ class CriticCoordinator(Coordinator):
         if critic.hidden_slopes:
             messages = yield from self.expect_all(Factors, team.members)
             rows, size = team.workload.rows, self._settings.q_size
-            sent = [message.ciphertexts for message in messages]
-            extra = [1.0] * (critic.factor_count(len(team.seats) - 1) - size)
-            last = team.load(team.members[-1], sent[-1][size:], rows, extra)
-            seated = team.load_seats([*sent[:-1], sent[-1][:size]], rows, [1.0] * size)
-            factors = [*itertools.chain(*seated), *last]
+            bounds = [[1.0] * size] * (len(messages) - 1)
+            bounds.append([1.0] * critic.factor_count(len(team.seats) - 1))
+            loaded = team.load([message.ciphertexts for message in messages], rows, bounds)
+            seated = team.seated([own[:size] for own in loaded], [1.0] * size)
+            factors = [*itertools.chain(*seated), *loaded[-1][size:]]
             vectors = self._evaluations[team.index].statistics(factors)
-            self.send(releaser, Sums(team.evaluator.reply(vectors, summed=True)))
+            self.send(releaser, Sums(team.reply(vectors, summed=True)))
         elif count:
             yield from self.add_up(team)
         release = yield from self.expect(Release, releaser)

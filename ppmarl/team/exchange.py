@@ -15,8 +15,9 @@ from ppmarl.protocol.messages import Factors, Offer, Release, Reply, SignQuery, 
 from ppmarl.protocol.party import COORDINATOR, Script
 from ppmarl.protocol.session import Session
 from ppmarl.team.critics import CriticSettings, GlobalCritic, Shape, make_critic
-from ppmarl.team.critics.base import ERROR_CLIP
+from ppmarl.team.critics.base import ERROR_CLIP, LARGEST_LINEAR_WEIGHT
 from ppmarl.team.critics.relu import BLINDING_BITS
+from ppmarl.team.influence import bound_influence
 from ppmarl.team.link import Link
 from ppmarl.team.reward_scale import VALUE_RANGE
 from ppmarl.team.secure import SecureLink
@@ -46,6 +47,12 @@ def global_critic(session: Session, agents: int) -> GlobalCritic:
     return make_critic(settings.critic, shape, rank=settings.rank, hidden=settings.critic_hidden)
 
 
+def bounds_influence(session: Session, team: tuple[int, ...]) -> bool:
+    """Not under DP-SGD, where one episode must not change what is learned from the others."""
+    learned, dp = session.config[CriticSettings].learned, session.config.privacy.dp
+    return session.quorum(team) > 1 and not learned and dp != "sgd"
+
+
 class Exchange:
     """Under `sum` it works over any link. A learned critic, or a release, needs a secure one."""
 
@@ -57,8 +64,28 @@ class Exchange:
         self._secure, self._party = cast(SecureLink, link), link.party
         self._settings = link.session.config[CriticSettings]
         self.critic = global_critic(link.session, len(link.seats))
+        self.figures: dict[str, float] = {}
+        """To log beside the losses: the others' weight in the latest sum, if it was below 1."""
 
-    def td_error(self, q: Array, q_next: Array, reward: Array) -> Script[tuple[Array, Array]]:
+    def sum_terms(self, term: Array, bound: float, unit: float = 1.0) -> Script[Array]:
+        """The team's sum of terms to learn from, with the other members' influence bounded.
+
+        A term of 1 stands for `unit` in the critic's units.
+        """
+        link, session = self._link, self._link.session
+        total = yield from link.sum(term, bound)
+        secure = isinstance(link, SecureLink)
+        if secure and not link.spoiled and bounds_influence(session, link.seats):
+            shared = session.config.rewards.shared_reward
+            total, weight = bound_influence(
+                total, term, len(link.members), shared_reward=shared, unit=unit
+            )
+            self.figures = {"team_weight": weight} if weight < 1 else {}
+        return total
+
+    def td_error(
+        self, q: Array, q_next: Array, reward: Array, unit: float = 1.0
+    ) -> Script[tuple[Array, Array]]:
         """The team's error e = Q(q) − γ Q(q') − mean reward, and this member's slopes ∂Q/∂q.
 
         [rows, q_size], [rows, q_size], [rows] -> [rows], [rows or 1, q_size].
@@ -67,7 +94,7 @@ class Exchange:
         if self._settings.learned:
             error, slopes = yield from self._evaluate(vectors, bounds)
         else:
-            error = yield from self._link.sum(vectors[0], bounds[0])
+            error = yield from self.sum_terms(vectors[0], bounds[0], unit)
             slopes = np.ones((1, q.shape[1]))
         if self._settings.releases and self._party.round_id % self._settings.release_every == 0:
             yield from self._release((error / ERROR_CLIP).clip(-1, 1), q)
@@ -75,28 +102,28 @@ class Exchange:
 
     def _evaluate(self, vectors: list[Array], bounds: list[float]) -> Script[tuple[Array, Array]]:
         critic, size, rows = self.critic, self._settings.q_size, len(vectors[0])
-        ciphertexts = []
-        for vector, bound in zip(vectors, bounds, strict=True):
-            ciphertexts.append((yield from self._secure.encrypt(vector, bound)))
-        self._party.send(COORDINATOR, Upload(ciphertexts))
+        self._party.send(COORDINATOR, Upload((yield from self._secure.upload(vectors, bounds))))
         for _ in range(critic.sign_rounds):
             yield from self._answer_signs(rows)
         reply = yield from self._party.expect(Reply, COORDINATOR)
         shape = (1 + size * critic.hidden_slopes, rows)
-        read = self._secure.decrypt(reply.ciphertext, shape, critic.terms()[0].bound)
+        [read] = yield from self._secure.decrypt(
+            [reply.ciphertext], shape, critic.terms()[0].bound, common=not critic.hidden_slopes
+        )
         if critic.hidden_slopes:
             return read[0], read[1:].T
-        if len(reply.plain_slopes) != size or not np.isfinite(reply.plain_slopes).all():
-            raise PeerError(COORDINATOR, f"it needs {size} finite slopes: {reply.plain_slopes}")
-        return read[0], np.array([reply.plain_slopes])
+        slopes = np.array([reply.plain_slopes])
+        if slopes.size != size or not ((slopes >= 0) & (slopes <= LARGEST_LINEAR_WEIGHT)).all():
+            fault = f"it needs {size} slopes from 0 to {LARGEST_LINEAR_WEIGHT:g}: {slopes[0]}"
+            raise PeerError(COORDINATOR, fault)
+        return read[0], slopes
 
     def _answer_signs(self, rows: int) -> Script[None]:
         query = yield from self._party.expect(SignQuery, COORDINATOR)
-        bound, signs = self.critic.shape.q_bound * 2**BLINDING_BITS, []
-        for ciphertext in query.ciphertexts:
-            [blinded] = self._secure.decrypt(ciphertext, (1, rows), bound)
-            signs.append(self._secure.key.encrypt(np.where(blinded > 0, 1.0, -1.0)))
-        self._party.send(COORDINATOR, Signs(signs))
+        bound = self.critic.shape.q_bound * 2**BLINDING_BITS
+        units = yield from self._secure.decrypt(query.ciphertexts, (1, rows), bound, common=False)
+        signs = [np.where(blinded > 0, 1.0, -1.0) for [blinded] in units]
+        self._party.send(COORDINATOR, Signs((yield from self._secure.upload(signs))))
 
     def _release(self, error: Array, q: Array) -> Script[None]:
         """Every member pays. The first adds the noise, and alone sends anything in the clear."""
@@ -129,12 +156,12 @@ class Exchange:
         # Whoever is last among those present plays the part of the team's last member.
         part = len(link.seats) - 1 if link.index == link.members[-1] else 0
         factors = critic.factors(part, error, q)
-        self._party.send(COORDINATOR, Factors([link.key.encrypt(factor) for factor in factors]))
-        if link.index != link.members[0]:
-            return bounds[:0]
-        sums = yield from self._party.expect(Sums, COORDINATOR)
-        totals = link.decrypt(sums.ciphertext, (len(bounds), 1), rows * bounds.max())
-        return cast(Array, totals[:, 0] / (rows * bounds))
+        self._party.send(COORDINATOR, Factors((yield from link.upload(factors))))
+        replies = []
+        if link.index == link.members[0]:
+            replies.append((yield from self._party.expect(Sums, COORDINATOR)).ciphertext)
+        read = yield from link.decrypt(replies, (len(bounds), 1), rows * bounds.max(), common=False)
+        return cast(Array, read[0][:, 0] / (rows * bounds)) if read else bounds[:0]
 
     def _blur(self, values: Array, mechanism: Mechanism | None, rows: int) -> Array:
         session = self._link.session

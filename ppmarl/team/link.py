@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppmarl.arrays import Array
+from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.messages import Values
 from ppmarl.protocol.party import Party, Script, check_shapes
 from ppmarl.protocol.session import Session, agent_address
@@ -26,6 +27,8 @@ class Link:
         """Common to the members, who choose the same rows with it."""
         self.spoiled = False
         """A reply of this round was refused, so nothing may be learned from the round."""
+        self.ledger = Ledger({})
+        """Where refused replies and their blame are recorded. An agent puts its own here."""
 
     @property
     def members(self) -> list[int]:

@@ -1,28 +1,21 @@
 """A member's link through the coordinator: it shares a key with its team, and checks replies."""
 
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 
-from ppmarl import randomness
 from ppmarl.arrays import Array
 from ppmarl.errors import PeerError, SchemeError
-from ppmarl.protocol.messages import (
-    Accusations,
-    Addend,
-    Audit,
-    Checked,
-    EvaluationKey,
-    Quarantine,
-    Round,
-    TeamSecret,
-    Total,
-)
-from ppmarl.protocol.party import COORDINATOR, Party, Script, blaming
-from ppmarl.protocol.session import Session, agent_address
+from ppmarl.privacy.incidents import Incident, check_may_go_on
+from ppmarl.protocol.messages import Addend, Audit, Checked, EvaluationKey, Round, Total
+from ppmarl.protocol.party import COORDINATOR, Party, Script
+from ppmarl.protocol.session import Session
 from ppmarl.schemes.base import Workload
-from ppmarl.schemes.guarded import GuardedKey, key_id
-from ppmarl.schemes.inspection import breaks_bound, inspector_for
+from ppmarl.schemes.masking import derive
+from ppmarl.schemes.membership import Exchange
+from ppmarl.team.blame import UNIT_BOUND, Blame
+from ppmarl.team.keyring import BLANK, Keyring, Sent, label, make_keyring
 from ppmarl.team.link import Link
 
 
@@ -32,90 +25,107 @@ def addend_bound(workload: Workload, seats: int) -> float:
 
 
 class SecureLink(Link):
-    key: GuardedKey
-    secret: TeamSecret
+    keyring: Keyring
 
     def __init__(self, party: Party, session: Session, index: int, workload: Workload) -> None:
         super().__init__(party, session, index)
         self.seats, self.workload = session.team_of(index), workload
+        self.sent: dict[str, Sent] = {}
+        """The latest round's vectors, by label."""
+        self._step = 0
+
+    def _exchange(self, name: str, sender: int | None = None) -> Exchange:
+        return Exchange(self.party.round_id, name, tuple(self.members), sender)
 
     def set_up(self) -> Script[None]:
-        """The team's first member makes its key, and gives the coordinator the public part."""
-        party, session = self.party, self.session
+        """The members make a new key, and the first gives the coordinator its public part."""
+        party, session, members = self.party, self.session, self.members
         if self.index in party.absent:
             return
-        maker = agent_address(self.members[0])
-        if party.name == maker:
-            public, secrets = session.scheme.generate(self.workload, len(self.members))
-            sampling = self.sampling_secret if session.repeatable else randomness.secret()
-            self.secret, *theirs = (TeamSecret(public, secret, sampling) for secret in secrets)
-            for teammate, message in zip(self.teammates, theirs, strict=True):
-                party.send(teammate, message)
-        else:
-            self.secret = yield from party.expect(TeamSecret, maker)
-        public = self.secret.public
-        with blaming(maker):
-            self.key = GuardedKey(session.scheme, self.workload, public, self.secret.secret)
-        if party.name == maker:
-            whole = len(self.members) == len(self.seats)
-            blank = b"" if whole else self.key.encrypt(np.zeros(self.workload.rows))
-            party.send(COORDINATOR, EvaluationKey(public, blank))
-        self.sampling_secret = self.secret.sampling_secret
-        party.key_ids[COORDINATOR] = key_id(public)
+        check_may_go_on(self.ledger.incidents, members, session.task.names)
+        self.keyring = yield from make_keyring(
+            party, self.index, members, session.scheme, self.workload
+        )
+        self.spoiled, self.sent = False, {}
+        if not session.repeatable:
+            self.sampling_secret = derive(self.keyring.channel.member.team_secret, "sampling")
+        if self.index == members[0]:
+            blank = b""
+            if len(members) < len(self.seats) and not self.workload.only_adds:
+                zeros = np.zeros(self.workload.rows)
+                blank = self.keyring.key.encrypt(zeros, self._exchange(BLANK, self.index))
+            party.send(COORDINATOR, EvaluationKey(self.keyring.material.public, blank))
 
     def begin_round(self) -> Script[bool]:
         party = self.party
         if self.index in party.absent:
             return False
         if isinstance((yield from party.coming(COORDINATOR)), Audit):
-            yield from self._accuse()
-        if isinstance((yield from party.coming(COORDINATOR)), Quarantine):
-            yield from self._regroup()
+            yield from Blame(self).settle()
+            yield from self.set_up()
             if self.index in party.absent:
                 return False
+        if self.spoiled:
+            raise PeerError(COORDINATOR, "it goes on under a key that a refused reply has retired")
         yield from party.expect(Round, COORDINATOR)
-        self.spoiled = False
+        self.sent, self._step = {}, 0
         return True
 
     def end_round(self) -> Script[None]:
         yield from ()
         self.party.send(COORDINATOR, Checked(not self.spoiled))
 
-    def _accuse(self) -> Script[None]:
-        audit = yield from self.party.expect(Audit, COORDINATOR)
-        inspector = inspector_for(self.session.scheme, self.workload, self.secret.public)
-        accused = {
-            sender
-            for sender, bound, masked in audit.vectors
-            if breaks_bound(inspector, masked, self.secret.secret, bound)
-        }
-        self.party.send(COORDINATOR, Accusations(sorted(accused)))
+    def upload(
+        self, vectors: Sequence[Array], bounds: Sequence[float] | None = None
+    ) -> Script[list[bytes]]:
+        """The ciphertexts of one message to the coordinator.
 
-    def _regroup(self) -> Script[None]:
-        quarantine = yield from self.party.expect(Quarantine, COORDINATOR)
-        absent = self.party.absent | set(quarantine.agents)
-        if self.session.too_few(absent):
-            raise PeerError(COORDINATOR, "it would leave so few that a sum gives a member away")
-        self.party.absent = absent
-        yield from self.set_up()
+        Without `bounds` they are signs or release factors, of which members send unequal numbers.
+        """
+        self._step += 1
+        ciphertexts = []
+        for position, values in enumerate(vectors):
+            exchange = self._exchange(label(self._step, position), self.index)
+            if bounds:
+                bound = bounds[position]
+                ciphertext = yield from self.encrypt(values, bound, exchange)
+            else:
+                bound, ciphertext = UNIT_BOUND, self.keyring.key.encrypt(values, exchange)
+            self.sent[exchange.label] = Sent(exchange, len(values), bound, ciphertext)
+            ciphertexts.append(ciphertext)
+        return ciphertexts
 
-    def encrypt(self, values: Array, bound: float) -> Script[bytes]:
+    def encrypt(self, values: Array, bound: float, exchange: Exchange) -> Script[bytes]:
         """Every term that this member sends goes through here; `bound` is what it may hold."""
         yield from ()
-        return self.key.encrypt(values)
+        return self.keyring.key.encrypt(values, exchange)
 
-    def decrypt(self, reply: bytes, shape: tuple[int, int], bound: float) -> Array:
-        """Zeros in place of a bad reply, so that the round's messages go on as usual."""
-        try:
-            return self.key.decrypt(reply, shape, bound)
-        except SchemeError:
-            self.spoiled = True
-            return np.zeros(shape)
+    def decrypt(
+        self, replies: Sequence[bytes], shape: tuple[int, int], bound: float, *, common: bool
+    ) -> Script[list[Array]]:
+        """Zeros in place of a bad reply, so that the round's messages go on as usual.
+
+        All members call this together, even those with no reply, as it may take several of them.
+        """
+        exchange, read = self._exchange(label(self._step)), []
+        shares = yield from self.keyring.gather_shares(replies, exchange, common)
+        for reply, its_shares in zip(replies, shares, strict=True):
+            try:
+                read.append(self.keyring.key.decrypt(reply, shape, bound, exchange, its_shares))
+            except SchemeError as error:
+                if not self.spoiled:  # On disk before the coordinator can tell.
+                    self.ledger.record(
+                        Incident(exchange.round, "refusal", [self.index], str(error))
+                    )
+                self.spoiled = True
+                read.append(np.zeros(shape))
+        return read
 
     def sum(self, values: Array, bound: float) -> Script[Array]:
         limit = addend_bound(self.workload, len(self.seats))
-        ciphertext = yield from self.encrypt(values * (limit / bound), limit)
+        [ciphertext] = yield from self.upload([values * (limit / bound)], [limit])
         self.party.send(COORDINATOR, Addend(ciphertext, len(values)))
-        total = yield from self.party.expect(Total, COORDINATOR)
-        [added] = self.decrypt(total.ciphertext, (1, len(values)), limit * len(self.members))
+        reply = (yield from self.party.expect(Total, COORDINATOR)).ciphertext
+        shape, largest = (1, len(values)), limit * len(self.members)
+        [[added]] = yield from self.decrypt([reply], shape, largest, common=True)
         return cast(Array, added * (bound / limit))

@@ -91,6 +91,10 @@ class Context:
         padded.ravel()[: len(values)] = values
         return padded.view(complex) if self.two_rows_a_slot else padded
 
+    def lanes(self, plain: Any) -> Array:
+        """Each slot's real part, then its imaginary part."""
+        return np.fromiter(self.encoder.decode_complex(plain), complex, self.slots).view(float)
+
     def encode(self, values: Any, scale: float, level: list[int] | None = None) -> Any:
         plain = seal.Plaintext()
         values = values.tolist() if isinstance(values, np.ndarray) else values

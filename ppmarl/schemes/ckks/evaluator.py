@@ -2,7 +2,6 @@
 
 import functools
 import math
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +15,7 @@ from ppmarl.arrays import Array
 from ppmarl.errors import SchemeError
 from ppmarl.schemes.base import REPLY_NOISE, Evaluator
 from ppmarl.schemes.ckks.context import Context, Packet
+from ppmarl.schemes.ckks.layout import Layout
 from ppmarl.schemes.ckks.parameters import RESULT_MARGIN
 
 
@@ -41,7 +41,7 @@ class CkksEvaluator(Evaluator[Vector]):
         self._relin_keys = relin_keys and context.load(seal.RelinKeys, relin_keys)
         self._quarter_turn = context.encode(1j * context.turn_signs, 1.0)
         self._zero = _result(self._encryptor.encrypt_zero, context.first_level)
-        self._format_version = public_key[:5]
+        self._layout = Layout(context)
 
     def load(self, upload: bytes, rows: int) -> Vector:
         context = self._context
@@ -193,10 +193,4 @@ class CkksEvaluator(Evaluator[Vector]):
         values = randomness.integers_below(prime, ring)
         flood = round(randomness.normal(1)[0] * REPLY_NOISE * scale / math.sqrt(context.slots))
         values[0] = (flood * ring - sum(values[1:].tolist())) % prime
-
-        def framed(body: bytes) -> bytes:
-            return self._format_version + struct.pack("<BHQ", 0, 0, 16 + len(body)) + body
-
-        coefficients = framed(struct.pack("<Q", ring) + values.astype("<u8").tobytes())
-        members = struct.pack("<4QQd", *context.last_level, ring, scale) + coefficients
-        return context.load(seal.Plaintext, framed(members))
+        return self._layout.plaintext(values, scale, context.last_level)

@@ -51,6 +51,4 @@ class CkksHolder(KeyHolder):
     def _slots(self, ciphertext: Any) -> Any:
         plain = seal.Plaintext()
         self._decryptor.decrypt(ciphertext, plain)
-        return np.fromiter(
-            self._context.encoder.decode_complex(plain), complex, self._context.slots
-        )
+        return self._context.lanes(plain).view(complex)

@@ -24,9 +24,9 @@ class CkksInspector(Inspector):
         return msgpack.encode([context.save(part) for part in parts])
 
     def lanes(self, masked: bytes, secret: bytes) -> Array:
-        context, plain, slots = self._context, seal.Plaintext(), []
+        context, plain, lanes = self._context, seal.Plaintext(), []
         decryptor = seal.Decryptor(context.seal, context.load(seal.SecretKey, secret))
         for data in msgpack.decode(masked, type=list[bytes]):
             decryptor.decrypt(context.load(seal.Ciphertext, data), plain)
-            slots += context.encoder.decode_complex(plain)
-        return np.array(slots).view(float)
+            lanes.append(context.lanes(plain))
+        return np.concatenate(lanes)

@@ -1,13 +1,16 @@
 """The conformance kit. It finds mistakes in a scheme's code; it cannot prove the scheme secure."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ppmarl.errors import SchemeError
-from ppmarl.schemes.base import Scheme
+from ppmarl.schemes.base import Scheme, Workload
 from ppmarl.schemes.conformance import behaviour, secrecy
 from ppmarl.schemes.conformance.costs import Cost, measure_costs
 from ppmarl.schemes.conformance.rig import Fault, Rig, reference_workloads
-from ppmarl.schemes.registry import declared, load_scheme
+from ppmarl.schemes.registry import declared, is_built_in, load_scheme
+
+Checks = Mapping[str, Callable[[Rig], None]]
 
 
 class ConformanceError(SchemeError):
@@ -26,27 +29,42 @@ class Report:
     costs: list[Cost]
 
 
+def _run(scheme: Scheme, kind: str, workload: Workload, checks: Checks) -> Rig:
+    try:
+        rig = Rig(scheme, workload)
+    except Exception as error:
+        raise ConformanceError(scheme.name, {"key generation": _words(error, kind)}) from error
+    faults = {}
+    for name, check in checks.items():
+        try:
+            check(rig)
+        except Exception as error:
+            faults[name] = _words(error, kind)
+    if faults:
+        raise ConformanceError(scheme.name, faults)
+    return rig
+
+
+def _words(error: Exception, kind: str) -> str:
+    return f"{error if isinstance(error, Fault) else repr(error)} ({kind})"
+
+
 def check_scheme(scheme: Scheme | str) -> Report:
     """Run every check on every kind of workload that the scheme declares; raise on any fault."""
     scheme = load_scheme(scheme) if isinstance(scheme, str) else declared(scheme)
     checks = behaviour.CHECKS | (secrecy.CHECKS if scheme.security_bits else {})
-    faults: dict[str, str] = {}
     costs: list[Cost] = []
     for kind, workload in reference_workloads(scheme).items():
-        name = "key generation"
-        try:
-            rig = Rig(scheme, workload)
-        except Exception as error:
-            raise ConformanceError(scheme.name, {name: f"{error!r} ({kind})"}) from error
-        for name, check in checks.items():
-            try:
-                check(rig)
-            except Exception as error:
-                faults.setdefault(
-                    name, f"{error if isinstance(error, Fault) else repr(error)} ({kind})"
-                )
-        if faults:
-            raise ConformanceError(scheme.name, faults)
-        costs += measure_costs(rig, kind)
+        costs += measure_costs(_run(scheme, kind, workload, checks), kind)
     skipped = [name for name in secrecy.CHECKS if name not in checks]
     return Report(scheme.name, list(checks), skipped, costs)
+
+
+def check_claims(scheme: Scheme, workload: Workload) -> None:
+    """The quick checks that a plug-in must pass before a run claims any protection for it."""
+    if is_built_in(scheme) or not scheme.security_bits:
+        return
+    for kind, reference in reference_workloads(scheme).items():
+        if workload.needs <= reference.needs:
+            _run(scheme, kind, reference, {"arithmetic": behaviour.arithmetic} | secrecy.CHECKS)
+            return

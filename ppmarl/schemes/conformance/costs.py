@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppmarl.schemes.base import Capability
-from ppmarl.schemes.conformance.rig import RESULT_BOUND, Rig
+from ppmarl.schemes.conformance.rig import Rig
 
 COST_ROWS = 2048
 _PATIENCE = 0.02
@@ -33,14 +33,20 @@ def measure_costs(rig: Rig, workload: str) -> list[Cost]:
         return result
 
     evaluator, values = rig.evaluator, rig.draw(COST_ROWS)
-    upload = timed("encrypt", rig.holders[0].encrypt, values)
-    vector = timed("load", evaluator.load, upload, COST_ROWS)
-    result = timed("add", evaluator.add, vector, vector)
+
+    def encrypt() -> bytes:
+        rig.next_round()
+        return rig.encrypt(0, values)
+
+    timed("load", rig.load, 0, timed("encrypt", encrypt), COST_ROWS)
+    hidden = rig.hide(values)
+    vector, result = hidden[0], rig.add_up(hidden)
+    timed("add", evaluator.add, *hidden[:2])
     if rig.can(Capability.SCALE):
         result = timed("scale", evaluator.scale, vector, 0.3)
     if rig.can(Capability.SCALE_ROWS):
         result = timed("scale rows", evaluator.scale_rows, result, values)
     if rig.can(Capability.MULTIPLY):
         result = timed("multiply", evaluator.multiply, vector, result)
-    timed("decrypt", rig.decrypt, timed("reply", evaluator.reply, [result], RESULT_BOUND))
+    timed("decrypt", rig.decrypt, timed("reply", rig.reply, [result]))
     return costs

@@ -1,39 +1,145 @@
 """Checks for the plain ways in which a scheme can fail to hide anything."""
 
+import functools
 import gc
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from ppmarl.arrays import Array
 from ppmarl.schemes.base import REPLY_NOISE, Capability, KeyHolder
-from ppmarl.schemes.conformance.rig import RESULT_BOUND, ROWS, Fault, Rig
+from ppmarl.schemes.conformance.rig import ROWS, Fault, Rig
 
 _SECRET_TYPE_NAMES = ("secretkey", "privatekey", "decryptor", "keygenerator")
+_PATTERN_ROWS = 512
+_MOST_LIKENESS, _MOST_CORRELATION = 0.4, 0.4  # Each is over eight deviations above chance.
+
+
+def _upload(rig: Rig, values: Array) -> bytes:
+    rig.next_round()
+    return rig.encrypt(0, values)
 
 
 def randomised_encryption(rig: Rig) -> None:
     values = rig.draw()
-    first, second = (rig.holders[0].encrypt(values) for _ in range(2))
+    first, second = (_upload(rig, values) for _ in range(2))
     if any(values[:2].astype(dtype).tobytes() in first for dtype in ("<f4", "<f8")):
         raise Fault("no encryption: the upload holds the plain values")
     if first == second:
         raise Fault("no encryption, or none that is randomised: equal values give equal bytes")
 
 
-def _opens(rig: Rig, decrypt: Callable[[bytes], Any]) -> bool:
-    values = rig.draw()
-    reply = rig.evaluator.reply([rig.hide(values)], RESULT_BOUND)
+def _alike(first: bytes, second: bytes) -> Array:
+    """The share of equal bytes at each place in a word, counting from either end."""
+    a, b = (np.frombuffer(data, np.uint8) for data in (first, second))
+    size = min(len(a), len(b)) // 8 * 8
+    ends = (a[:size] == b[:size], a[len(a) - size :] == b[len(b) - size :])
+    return np.concatenate([equal.reshape(-1, 8).mean(axis=0) for equal in ends])
+
+
+def _shows_values(make: Callable[[Array], tuple[bytes, bytes]], rig: Rig) -> bool:
+    """Are two messages more alike if they hide equal values? `make` hides the second's change."""
+    same, other = make(np.zeros(_PATTERN_ROWS)), make(rig.draw(_PATTERN_ROWS))
+    return bool((_alike(*same) - _alike(*other)).max() > _MOST_LIKENESS)
+
+
+def fresh_masks(rig: Rig) -> None:
+    """A pad that is used twice shows the difference of two vectors."""
+    values = rig.draw(_PATTERN_ROWS)
+
+    def two_uploads(rounds: int, label: str, seat: int, change: Array) -> tuple[bytes, bytes]:
+        first, exchange = _upload(rig, values), rig.exchange
+        rig.exchange = replace(exchange, round=exchange.round + rounds, label=label)
+        second = rig.encrypt(seat, values + change)
+        rig.exchange = replace(rig.exchange, label=exchange.label)
+        return first, second
+
+    label = rig.exchange.label
+    cases = {"rounds": (1, label, 0), "labels": (0, f"{label}0", 0), "members": (0, label, 1)}
+    for what, second in cases.items():
+        if _shows_values(functools.partial(two_uploads, *second), rig):
+            raise Fault(
+                f"a pad is used twice: equal values look alike in the uploads of two {what}"
+            )
+
+
+def hidden_results(rig: Rig) -> None:
+    """Masks that cancel leave the coordinator the total, unless something else hides it."""
+    if not (rig.workload.only_adds and rig.protection.hides_results):
+        return
+    x, y = rig.draw(_PATTERN_ROWS), rig.draw(_PATTERN_ROWS)
+
+    def two_replies(change: Array) -> tuple[bytes, bytes]:
+        return rig.reply([rig.run(x, y)[0]]), rig.reply([rig.run(x + change, y)[0]])
+
+    if _shows_values(two_replies, rig):
+        raise Fault(
+            "the coordinator can read the total, as equal totals look alike; hide it, or declare "
+            "Protection(hides_results=False)"
+        )
+
+
+def _reads(rig: Rig, vector: Any, values: Array, holders: Sequence[KeyHolder]) -> bool:
     try:
-        return rig.error_in(decrypt(reply), values[None]) <= 1
+        read = rig.decrypt(rig.reply([vector]), holders)
+        with np.errstate(all="ignore"):
+            return bool(abs(np.corrcoef(read[0], values)[0, 1]) > _MOST_CORRELATION)
     except Exception:
         return False
 
 
+def _opens(rig: Rig, holders: Sequence[KeyHolder]) -> bool:
+    """Can they read a result or, if results are not claimed to be hidden, a single upload?"""
+    x, y = rig.draw(_PATTERN_ROWS), rig.draw(_PATTERN_ROWS)
+    hidden = rig.hide(x, y)
+    if _reads(rig, hidden[0], x, holders):
+        return True
+    return rig.protection.hides_results and _reads(rig, *rig.compute(hidden, x, y, 0.3), holders)
+
+
 def foreign_keys(rig: Rig) -> None:
-    if rig.workload.only_adds and _opens(rig, Rig(rig.scheme, rig.workload).decrypt):
-        raise Fault("another key decrypts the reply")
+    if rig.workload.only_adds:
+        strangers = Rig(rig.scheme, rig.workload).holders[: rig.scheme.quorum]
+        if _opens(rig, strangers):
+            raise Fault("another key decrypts the reply")
+
+
+def collusion(rig: Rig) -> None:
+    """The coordinator passes off one upload as a reply, to as many members as are declared safe."""
+    seats = range(len(rig.members))
+    for colluders in itertools.combinations(seats, rig.protection.colluders):
+        vectors = [rig.draw(_PATTERN_ROWS) for _ in seats]
+        hidden, holders = rig.hide(*vectors), [rig.holders[seat] for seat in colluders]
+        for victim in (seat for seat in seats if holders and seat not in colluders):
+            with_theirs = [victim, *colluders]  # Their own uploads cancel the masks that they know.
+            for added in ([victim], with_theirs):
+                total, values = rig.add_up([hidden[x] for x in added]), vectors[victim]
+                if _reads(rig, total, values + sum(vectors[x] for x in added[1:]), holders):
+                    raise Fault(f"the coordinator and {len(holders)} of the members open an upload")
+    if rig.scheme.quorum > 1 and _opens(rig, rig.holders[: rig.scheme.quorum - 1]):
+        raise Fault("fewer holders than the quorum can decrypt")
+
+
+def checked_sums(rig: Rig) -> None:
+    if not rig.protection.checks_sums:
+        return
+    old = rig.add_up(rig.hide(rig.draw()))
+    new = rig.hide(rig.draw())
+    forgeries = {
+        "a sum without one upload": new[1:],
+        "a sum with an upload repeated": [*new, new[0]],
+        "an earlier round's sum": [old],
+    }
+    for what, vectors in forgeries.items():
+        try:
+            rig.reveal([rig.add_up(vectors)])
+        except Exception:
+            continue
+        raise Fault(f"{what} was accepted")
 
 
 def reachable(root: Any) -> Iterator[Any]:
@@ -48,8 +154,8 @@ def reachable(root: Any) -> Iterator[Any]:
 
 
 def no_secret_in_evaluator(rig: Rig) -> None:
-    scheme, public = rig.scheme, rig.keys.public
-    secrets = [secret for secret in rig.keys.secrets if secret]
+    scheme, public = rig.scheme, rig.public
+    secrets = [secret for secret in rig.secrets if secret]
     if any(secret in public for secret in secrets):
         raise Fault("the public bytes contain a secret key")
     for guess in (public, b""):
@@ -57,7 +163,7 @@ def no_secret_in_evaluator(rig: Rig) -> None:
             impostor = scheme.key_holder(rig.workload, public, guess)
         except Exception:
             continue
-        if _opens(rig, impostor.decrypt):
+        if _opens(rig, [impostor]):
             raise Fault("the public bytes are enough to decrypt")
     for thing in reachable([rig.evaluator, scheme]):
         kind = type(thing).__name__
@@ -77,13 +183,17 @@ def clean_replies(rig: Rig) -> None:
     if np.std(rig.reveal([result]) - rig.reveal([result])) < REPLY_NOISE / 2:
         raise Fault("weighted replies carry no fresh noise, so their low bits show the inputs")
     if rig.can(Capability.MULTIPLY):
-        sums = rig.decrypt(rig.evaluator.reply_sums([result], RESULT_BOUND))
+        sums = rig.decrypt(rig.reply([result], summed=True))
         if sums.size != 1:
             raise Fault(f"a sum of {ROWS} rows decrypts to {sums.size} numbers")
 
 
 CHECKS: dict[str, Callable[[Rig], None]] = {
     "randomised encryption": randomised_encryption,
+    "fresh masks": fresh_masks,
+    "hidden results": hidden_results,
+    "collusion": collusion,
+    "checked sums": checked_sums,
     "foreign keys": foreign_keys,
     "no secret in the evaluator": no_secret_in_evaluator,
     "clean replies": clean_replies,

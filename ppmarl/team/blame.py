@@ -1,0 +1,120 @@
+"""After a refused reply, the members decide among themselves who is at fault.
+
+The coordinator only shows them ciphertexts, and learns only who is put out.
+"""
+
+import itertools
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from ppmarl.errors import PeerError, SchemeError
+from ppmarl.privacy.incidents import MOST_REFUSALS, Incident, Kind, Offence, unexplained
+from ppmarl.protocol.messages import Accusations, Audit, Quarantine
+from ppmarl.protocol.party import COORDINATOR, Script
+from ppmarl.schemes.guarded import scheme_errors
+from ppmarl.schemes.inspection import beyond_noise
+from ppmarl.schemes.masking import MaskedHolder
+from ppmarl.team.channel import digest
+from ppmarl.team.opening import Shown, examine_uploads, find_excess, open_part
+
+if TYPE_CHECKING:
+    from ppmarl.team.secure import SecureLink
+
+UNIT_BOUND = 1.0  # Of signs and release factors, of which some members send more than others.
+
+
+class Testimony(Struct, array_like=True):
+    refused: bool
+    uploads: dict[str, bytes]
+    """By label: the digest of what this member sent."""
+
+
+class Blame:
+    def __init__(self, link: "SecureLink") -> None:
+        self._link, self._channel = link, link.keyring.channel
+        self._quorum = link.session.quorum(link.seats)
+
+    def _record(self, kind: Kind, agents: list[int], detail: str = "") -> None:
+        self._link.ledger.record(Incident(self._link.party.round_id - 1, kind, agents, detail))
+
+    def testimony(self) -> Testimony:
+        link = self._link
+        return Testimony(
+            link.spoiled, {x: digest(sent.ciphertext) for x, sent in link.sent.items()}
+        )
+
+    def settle(self) -> Script[None]:
+        """Answer the coordinator's `Audit`. The key must not be used afterwards."""
+        link, party = self._link, self._link.party
+        audit = yield from party.expect(Audit, COORDINATOR)
+        shown = {(sender, label): ciphertext for sender, label, ciphertext in audit.vectors}
+        if len(shown) < len(audit.vectors):
+            raise PeerError(COORDINATOR, "it asks about one vector twice")
+        testimonies = yield from self._channel.broadcast(self.testimony(), Testimony)
+        if not (refusers := [member for member, x in testimonies.items() if x.refused]):
+            raise PeerError(COORDINATOR, "it asks for an audit, and no member refused a reply")
+        self._record("alarm", refusers)
+        if isinstance(holder := link.keyring.key.holder, MaskedHolder):
+            accused = yield from self._examine_masked(holder, shown, testimonies)
+        else:
+            accused = self._inspect(shown) if len(refusers) >= self._quorum else {}
+        for member in refusers:  # An honest member would have stopped by now.
+            if unexplained(link.ledger.incidents, "alarm", member) > MOST_REFUSALS:
+                accused.setdefault(member, Offence.ALARMS)
+        out = yield from self._vote(accused)
+        party.send(COORDINATOR, Accusations(out))
+        if (yield from party.expect(Quarantine, COORDINATOR)).agents != out:
+            raise PeerError(COORDINATOR, f"it puts out others than the members did, {out}")
+        if link.session.too_few(party.absent.union(out)):
+            raise PeerError(COORDINATOR, "it would leave so few that a sum gives a member away")
+        party.absent = party.absent.union(out)
+
+    def _examine_masked(
+        self, holder: MaskedHolder, shown: Shown, testimonies: dict[int, Testimony]
+    ) -> Script[dict[int, Offence]]:
+        link = self._link
+        owned = {member: testimony.uploads for member, testimony in testimonies.items()}
+        accused = examine_uploads(holder, link.sent, shown, owned)
+        excess = None if accused else find_excess(link, holder, shown)
+        if excess:
+            rows = min(holder.part_rows, excess.rows)
+            self._record("opening", [], f"{rows:,} of the rows of one sum")
+        found = yield from open_part(self._channel, holder, link.sent, shown, excess)
+        disowned = [x for x, offence in accused.items() if offence is Offence.DISOWNED]
+        if len(disowned) >= self._quorum:  # More than can lie, so the coordinator did.
+            return {}
+        return accused | found
+
+    def _inspect(self, shown: Shown) -> dict[int, Offence]:
+        """Without masks, the coordinator has added noise to each vector. The bounds are our own."""
+        link = self._link
+        public, secret = link.keyring.material
+        inspector = link.session.scheme.inspector(link.workload, public)
+        if inspector is None or not shown:
+            return {}
+        self._record("opening", [], "every vector of the round")
+        if not link.spoiled:
+            return {}
+        accused = {}
+        for (sender, label), noised in shown.items():
+            bound = link.sent[label].bound if label in link.sent else UNIT_BOUND
+            try:
+                with scheme_errors("it holds an unreadable ciphertext"):
+                    if beyond_noise(inspector.lanes(noised, secret), bound):
+                        accused[sender] = Offence.RANGE
+            except SchemeError as error:
+                raise PeerError(COORDINATOR, str(error)) from error
+        return accused
+
+    def _vote(self, accused: dict[int, Offence]) -> Script[list[int]]:
+        ballots = yield from self._channel.broadcast(accused, dict[int, Offence])
+        charges = list(itertools.chain.from_iterable(x.items() for x in ballots.values()))
+        out = []
+        for member in self._link.members:
+            offences = Counter(offence for suspect, offence in charges if suspect == member)
+            if offences.total() >= self._quorum:
+                self._record("quarantine", [member], offences.most_common(1)[0][0].value)
+                out.append(member)
+        return out
