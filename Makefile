@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Python compiles only what is imported, which is far less than pip would, and must keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo federation test
+.PHONY: demo docs federation test
 
 demo: .venv/.base
 	$(BIN)/ppmarl train drone
@@ -13,7 +13,10 @@ federation:
 	@$(MAKE) --no-print-directory .venv/.base >&2
 	@$(BIN)/ppmarl federation drone
 
-test: .venv/.dev
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
+
+test: .venv/.dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --num-workers 2

@@ -30,6 +30,7 @@ from ppmarl.team.secure import SecureLink
 
 COMMON_SETTINGS = (RunSettings, RewardSettings, NetworkSettings, OptimiserSettings)
 IN_THE_CLEAR = {"scheme": "none", "dp": "none"}
+"""For the `fixed` of an algorithm that uses neither encryption nor noise."""
 
 
 class Disclosures(NamedTuple):
@@ -64,7 +65,8 @@ class Algorithm(ABC):
     """Settings that count updates, and so follow a budget in `steps`."""
 
     @abstractmethod
-    def learner(self, member: Member) -> Learner: ...
+    def learner(self, member: Member) -> Learner:
+        """One agent's learner."""
 
     @abstractmethod
     def rows(self, session: Session) -> int:
@@ -91,6 +93,7 @@ class Algorithm(ABC):
         return config.run.copies * config.run.steps_per_update
 
     def allowances(self, config: Config, task: TaskSpec, teams: Teams) -> dict[str, Allowance]:
+        """The privacy that each agent may spend, by mechanism."""
         return plan_allowances(
             config, teams, self.rows_held(config), finite_data=task.logged_steps > 0
         )
@@ -100,17 +103,20 @@ class Algorithm(ABC):
         return global_critic(session, members).workload(self.rows(session))
 
     def link(self, party: Party, session: Session, index: int) -> Link:
+        """One agent's link to its team. By default, it sums under the scheme."""
         return SecureLink(
             party, session, index, self.workload(session, len(session.team_of(index)))
         )
 
     def coordinator(self, session: Session) -> Coordinator | None:
+        """The party that serves those links, or None if they need none."""
         return CriticCoordinator(session, self.workloads(session))
 
     def workloads(self, session: Session) -> list[Workload]:
         return [self.workload(session, len(team)) for team in session.teams]
 
     def disclosures(self, session: Session) -> Disclosures:
+        """Override it if the learner sums anything but its terms of the TD error."""
         sizes = {len(team) for team in session.teams}
         if session.config[CriticSettings].critic in ("sum", "linear"):
             view = "An agent learns the total of its teammates' terms in each row that is summed"

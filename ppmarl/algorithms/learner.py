@@ -24,6 +24,7 @@ from ppmarl.team.link import Link
 from ppmarl.team.reward_scale import RewardScale
 
 Losses = dict[str, float]
+"""By name, for the agent's own metrics."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,11 @@ class Learner(ABC):
         self.scale.voted = self.scale.settled = False
 
     def networks(self) -> list[Trainable]:
+        """All that it trains. The run stops if any of them diverges."""
         return [self.policy]
 
     def batch(self, rows: Transitions) -> Batch:
+        """The rows as tensors, with their observations scaled."""
         actor = self.actor
         return Batch(
             *actor.split(actor.tensor(rows.observation)),
@@ -107,6 +110,7 @@ class Learner(ABC):
             self.actor.standardise(seen if rows.present.all() else seen[rows.present])
 
     def state_dict(self) -> State:
+        """For a checkpoint: arrays and plain values, in nested dicts."""
         return {
             "policy": self.policy.state_dict(),
             "shift": self.actor.shift.numpy(force=True),

@@ -29,6 +29,8 @@ _VOTE_EVERY = 25
 
 
 class OffPolicySettings(Struct, frozen=True, kw_only=True):
+    """How an off-policy learner explores, and what it does with each sample."""
+
     local_steps: Small = 8
     local_epochs: Small = 1
     actor_every: Small = 4
@@ -49,6 +51,8 @@ class OffPolicySettings(Struct, frozen=True, kw_only=True):
 
 
 class ReplayLearner(Learner):
+    """An off-policy learner, with its `memory` and `settings`. A subclass writes `learn`."""
+
     def __init__(self, member: Member, network: nn.Module) -> None:
         super().__init__(member, network)
         self.settings, privacy = self.config[OffPolicySettings], member.privacy

@@ -14,6 +14,8 @@ from ppmarl.simulation.spaces import AgentSpec
 
 
 class ReplaySettings(Struct, frozen=True, kw_only=True):
+    """The sizes of a replay memory and of its samples."""
+
     rows: Annotated[int, Meta(ge=1, le=1 << 20)] = 2048
     memory_rows: Count = 50_000
     lookahead: Annotated[int, Meta(ge=1, le=64)] = 1

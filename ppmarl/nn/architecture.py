@@ -19,6 +19,8 @@ DEFAULT_NETWORK = "mlp"
 
 
 class NetworkSettings(Struct, frozen=True, kw_only=True):
+    """The shape of each agent's networks."""
+
     network: str = DEFAULT_NETWORK
     hidden: Annotated[tuple[Small, ...], Meta(max_length=16)] = (64, 64)
     recurrent: bool = False

@@ -16,6 +16,8 @@ _EPSILON = 1e-8
 
 
 class OptimiserSettings(Struct, frozen=True, kw_only=True):
+    """The optimiser, its learning rates and their decay."""
+
     optimiser: Literal["adam", "soap"] = "adam"
     actor_lr: Positive = 3e-3
     critic_lr: Positive = 5e-3

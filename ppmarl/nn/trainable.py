@@ -20,6 +20,8 @@ def _learned(module: nn.Module) -> list[nn.Parameter]:
 
 
 class Trainable:
+    """A `module`, its optimiser, and a `target` copy that follows it slowly."""
+
     def __init__(
         self, module: nn.Module, device: str, settings: OptimiserSettings = USUAL_ADAM
     ) -> None:
@@ -52,6 +54,7 @@ class Trainable:
         self._optimiser.apply(gradient, learning_rate)
 
     def move_target(self, rate: float) -> None:
+        """Move the target's weights this share of the way to the module's."""
         self.target_weights.lerp_(self.weights, rate)
         for target, current in self._buffers:
             target.copy_(current)

@@ -15,6 +15,7 @@ from ppmarl.protocol.wire import Envelope, Frame, Kinds, read_frame, write_frame
 
 Result = TypeVar("Result")
 Script = Generator[Any, None, Result]
+"""A generator that suspends while it waits for a message. Call one with `yield from`."""
 Expected = TypeVar("Expected", bound=Message)
 COORDINATOR, WORLD = "coordinator", "world"
 _MOST_WAITING = 4

@@ -32,6 +32,8 @@ def agent_address(index: int) -> str:
 
 @dataclass(frozen=True)
 class Session:
+    """What every party knows: the run's settings, the task's spaces, the teams and the scheme."""
+
     config: Config
     task: TaskSpec
     teams: Teams
@@ -51,6 +53,7 @@ class Session:
         return not self.scheme.security_bits and self.config.privacy.dp == "none"
 
     def team_of(self, agent: int) -> tuple[int, ...]:
+        """The indices of the agents in this one's team, its own included."""
         return next(team for team in self.teams if agent in team)
 
     def too_few(self, absent: Collection[int]) -> bool:

@@ -85,6 +85,7 @@ _TABLE: dict[str, Callable[..., Array]] = {
     "greedy": _greedy,
 }
 ATTACKS = tuple(_TABLE)
+"""The built-in attacks, by name."""
 
 
 def attack(name: str, **options: float) -> Attack:

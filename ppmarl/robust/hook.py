@@ -113,6 +113,7 @@ def aggregator(rule: str | Rule, tolerate: int = 0, **options: Any) -> Aggregato
 
 
 def aggregator_names() -> list[str]:
+    """The built-in aggregators, and those of installed plug-ins."""
     return list(with_plug_ins(_BUILT_IN, ENTRY_POINT_GROUP))
 
 

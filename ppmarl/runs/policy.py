@@ -67,6 +67,7 @@ class Policy:
         return {key: spec.unflatten_actions(actions[spec.name])[0] for key, spec in specs.items()}
 
     def actor(self, name: str) -> Actor:
+        """One agent's actor, as a torch module."""
         if name not in self.actors:
             raise TaskError(f"the policy has no agent {name!r}; it has {', '.join(self.actors)}")
         return self.actors[name]

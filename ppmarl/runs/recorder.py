@@ -43,6 +43,7 @@ class Recorder:
         self._rows: list[tuple[Any, ...]] = []
 
     def act(self, observation: Any, info: Any = None) -> Any:
+        """An action for this observation, as the environment takes it."""
         name = self.spec.name
         if self._policy:  # It sees every step, so that one with memory misses none.
             flat = self._policy.actor(name).spec.flatten_observations([observation], [info])

@@ -17,6 +17,8 @@ REPLY_NOISE = 1e-4
 
 
 class Capability(Enum):
+    """What a scheme can compute on ciphertexts."""
+
     ADD = "addition"
     SCALE = "products with a plain number"
     MULTIPLY = "products of ciphertexts"
@@ -72,6 +74,8 @@ class Workload:
 
 
 class Keys(NamedTuple):
+    """What key generation gives: public bytes for everyone, and the holders' secrets."""
+
     public: bytes
     """For everyone, the coordinator included."""
     secrets: Sequence[bytes]
@@ -193,10 +197,12 @@ class Scheme(ABC):
         return Key(public, own)
 
     @abstractmethod
-    def key_holder(self, workload: Workload, public: bytes, secret: bytes) -> KeyHolder: ...
+    def key_holder(self, workload: Workload, public: bytes, secret: bytes) -> KeyHolder:
+        """A member's side of a key."""
 
     @abstractmethod
-    def evaluator(self, workload: Workload, public: bytes) -> Evaluator[Any]: ...
+    def evaluator(self, workload: Workload, public: bytes) -> Evaluator[Any]:
+        """The coordinator's side, which is built from public bytes alone."""
 
     def inspector(self, workload: Workload, public: bytes) -> Inspector | None:
         """Optional. Without one, a reply out of range stops the run, as no liar can be named."""

@@ -26,10 +26,12 @@ def is_built_in(scheme: Scheme) -> bool:
 
 
 def scheme_names() -> list[str]:
+    """The built-in schemes, and those of installed plug-ins."""
     return list(_table())
 
 
 def load_scheme(name: str, arguments: Mapping[str, Any] | None = None) -> Scheme:
+    """A built-in or installed scheme, by name, made with these arguments."""
     target = _BUILT_IN.get(name) or _table().get(name)
     if target is None:
         raise SchemeError(f"unknown scheme {name!r}; choose from {', '.join(scheme_names())}")

@@ -14,6 +14,8 @@ Checks = Mapping[str, Callable[[Rig], None]]
 
 
 class ConformanceError(SchemeError):
+    """A scheme failed one of the checks."""
+
     def __init__(self, scheme: str, faults: dict[str, str]) -> None:
         lines = "".join(f"\n  {check}: {fault}" for check, fault in faults.items())
         super().__init__(f"scheme {scheme!r} fails the conformance kit:{lines}")

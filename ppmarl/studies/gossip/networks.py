@@ -38,7 +38,7 @@ class Networks:
         self._replicas = np.repeat(self.weights[:, :, None], replicas, axis=2)
         flat = torch.from_numpy(self._replicas).flatten(0, 2)
         first, *later = (
-            part.unflatten(1, shape)
+            part.view(-1, *shape)
             for part, shape in zip(
                 flat.split_with_sizes([a * b for a, b in shapes], 1), shapes, strict=True
             )
