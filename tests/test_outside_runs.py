@@ -1,5 +1,6 @@
 """Whole runs on outside simulators."""
 
+import json
 import os
 import re
 import signal
@@ -8,7 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from conftest import OPEN, ROOT
+from conftest import OPEN, ROOT, python, tiny_flags
 from gymnasium import spaces
 from toy_simulators import Cues, Dial, one_a_process, replacing
 
@@ -86,6 +87,13 @@ def test_a_dead_worker_leaves_a_checkpoint_that_resumes(train, tmp_path):
 def test_a_shared_simulator_scores_right_in_the_middle_of_training(train):
     summary = train(one_a_process("shares"), copies=2, eval_every=1).summary
     assert summary["score"] == summary["best"]["score"] == 5
+
+
+def test_nothing_that_a_simulator_prints_reaches_the_json(tmp_path):
+    flags = "--updates=1", "--workers=2", "--json", f"--out={tmp_path}", *tiny_flags(**OPEN)
+    done = python("-m", "ppmarl", "train", "toy_simulators:loud", *flags)
+    assert json.loads(done.stdout)["score"] == 5
+    assert "from C" in done.stderr
 
 
 def test_the_statement_owns_up_to_narrow_seeds(train):

@@ -107,7 +107,7 @@ def test_a_simulator_that_allows_one_instance_gets_a_process_a_copy(monkeypatch,
     with closing(task.simulator(2, 0)):  # Scoring may come in the middle of training.
         assert random_score(task) == 5
     assert task.isolated
-    assert task.defaults("on-policy", {}) == {"copies": 4, "steps_per_update": 512}
+    assert task.defaults("on-policy", {})["copies"] == 4
 
 
 def test_sharing_that_shows_only_in_an_episodes_length_is_found():

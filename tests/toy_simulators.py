@@ -1,6 +1,8 @@
 """Small simulators in the shapes, and with the faults, that outside ones have."""
 
+import ctypes
 import os
+import sys
 import time
 
 import gymnasium
@@ -85,6 +87,12 @@ def one_a_process(fault):
             library["running"].discard(id(self))
 
     return Single
+
+
+def loud():
+    print("from Python", file=sys.__stdout__)
+    ctypes.CDLL(None).puts(b"from C")
+    return Dial()
 
 
 class OnlyOnce(Dial):

@@ -1,7 +1,9 @@
 """What commands print. Results go to stdout, and everything else to stderr."""
 
+import ctypes
 import json
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,9 +38,24 @@ def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) 
 
 @contextmanager
 def only_results_on_stdout() -> Iterator[None]:
-    """Environments and plug-ins print what they like."""
-    with redirect_stdout(sys.stderr):
-        yield
+    """Environments and plug-ins print what they like, from C too, or after resetting sys.stdout."""
+    _flush_stdout()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _flush_stdout()
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def _flush_stdout() -> None:
+    if sys.__stdout__:
+        sys.__stdout__.flush()
+    if os.name == "posix":
+        ctypes.CDLL(None).fflush(None)
 
 
 def describe_teams(teams: Iterable[Iterable[str]]) -> str:

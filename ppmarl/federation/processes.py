@@ -65,7 +65,7 @@ def _when_orphaned(action: Callable[[], object]) -> None:
 
 
 def _run_until_orphaned(job: Callable[[], object]) -> None:
-    os.setsid()  # Its workers join this group, so that one signal ends them all.
+    os.setsid()  # One signal ends this group. A simulator's workers then end by themselves.
     end_group = partial(os.killpg, 0, signal.SIGKILL)
     threading.Thread(target=_when_orphaned, args=(end_group,), daemon=True).start()
     job()

@@ -23,6 +23,7 @@ from ppmarl.simulation.video import Film, Filmed, record_episode
 from ppmarl.simulation.workers import WorkerSimulator
 
 _ISOLATED_COPIES = 4
+_COSTLY_EPISODES = 20  # In a score, where a step takes milliseconds.
 _STEPS_PER_UPDATE = {"off-policy": (96, 1), "on-policy": (2048, 16)}
 """Over all copies, and the fewest for each copy."""
 _PROBE_SEED = 2 * EVALUATION_STREAM
@@ -85,12 +86,14 @@ class OutsideTask(Task):
         return bits if 0 < bits <= SEARCHABLE_BITS else None
 
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
+        pictures = any(field.patch for agent in self.spec.agents for field in agent.observation)
+        defaults = {"eval_episodes": _COSTLY_EPISODES} if pictures or self.isolated else {}
         if not self._copies_wanted and not self.isolated:
-            return {}
+            return defaults
         usual = self._copies_wanted or max(_ISOLATED_COPIES, _count(given.get("workers"), 1))
         copies = _count(given.get("copies"), usual)
         in_all, fewest = _STEPS_PER_UPDATE[learner]
-        return {"copies": usual, "steps_per_update": max(fewest, in_all // copies)}
+        return defaults | {"copies": usual, "steps_per_update": max(fewest, in_all // copies)}
 
     def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
         return self._open(self._factory, copies, seed, workers)
