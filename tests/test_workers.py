@@ -110,7 +110,10 @@ def test_a_simulator_that_allows_one_instance_gets_a_process_a_copy(monkeypatch,
     assert task.defaults("on-policy", {})["copies"] == 4
 
 
-def test_sharing_that_shows_only_in_an_episodes_length_is_found():
+@pytest.mark.parametrize("steps", range(10, 15))
+def test_sharing_that_shows_only_in_an_episodes_length_is_found(monkeypatch, steps):
+    monkeypatch.setattr(probing, "_FEWEST_STEPS", steps)
+    monkeypatch.setattr(probing, "_MOST_STEPS", steps)
     assert task_of(one_a_process("shares"), show=lambda _: np.zeros(2)).isolated
 
 

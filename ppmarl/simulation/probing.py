@@ -70,11 +70,13 @@ class _Trial:
         with closing(self._open(0)) as simulator:
             with _global_generators_kept():
                 other = self._open(1)
-            for step in range(steps):
+            # In strict turns, a shared clock could end the episodes at their usual steps.
+            turns = [1, *np.random.default_rng(2).integers(3, size=steps - 3), 0, 0]
+            for step, turn in enumerate(turns):
                 with _global_generators_kept():
-                    if step < steps - 2:
+                    for _ in range(turn):
                         self._step(other, other_rng)
-                    else:
+                    if step == steps - 2:
                         other.close()
                 trace.append(self._step(simulator, rng))
         return np.array(trace)
@@ -153,7 +155,7 @@ class Prober:
                 return Needs(_disturbed(worker, trace, patience), fresh, patience)
         # Company is to blame only if as many steps go well without it.
         with self._worker(fresh) as worker:
-            worker.ask(3 * patience, "alone", 3 * len(trace))
+            worker.ask(4 * patience, "alone", 4 * len(trace))
         return Needs(True, fresh, patience)
 
     @cached_property
