@@ -36,10 +36,11 @@ class LocalCritic:
         bound = self._shape.q_bound * self.scale.headroom
         return (outputs * (VALUE_GAIN / bound)).tanh() * (bound * counts)
 
-    def agree_on_scale(self, rows: Transitions) -> Script[None]:
-        """Every member must call this in the same rounds."""
+    def agree_on_scale(self, rows: Transitions) -> Script[float]:
+        """Gives the factor by which values change. Every member must call it in the same rounds."""
         if (factor := (yield from self.scale.agree(self._member.link, rows))) != 1:
             self.network.scale_outputs(factor)
+        return factor
 
     def rewards(self, rows: Transitions, q: Array) -> Array:
         """In the critic's units, given its values in the same rows."""

@@ -119,7 +119,7 @@ class ActorCritic(ActorLearner):
             network.move_target(self.settings.target_rate)
 
     def agree_on_scale(self, rows: Transitions) -> Script[None]:
-        return self.critic.agree_on_scale(rows)
+        yield from self.critic.agree_on_scale(rows)
 
     def networks(self) -> list[Trainable]:
         return [self.policy, self.q]

@@ -34,6 +34,7 @@ LOG_STD = "exploration_log_std"
 _FIRST_OUTPUTS = 0.01  # So that the first policy is nearly uniform.
 _SETTLING = 0.98
 _LARGEST_LOG_RATIO = 10.0
+_SPREAD_RATE = 0.2
 
 
 def generalised_advantage(deltas: Array, ended: Array, decay: float) -> Array:
@@ -77,6 +78,7 @@ class PpoLearner(Learner):
             self.log_std.new_zeros(copies, state_size(x.module)) for x in self.networks()
         ]
         """The actor's and the critic's memory, as the next rollout will start from."""
+        self._spread = 0.0
 
     @torch.no_grad()
     def explore(self, outputs: Tensor, mask: Tensor, update: int) -> tuple[Tensor, Tensor]:
@@ -90,7 +92,7 @@ class PpoLearner(Learner):
 
     def update(self, update: int) -> Script[Losses]:
         rollout, starts, losses = self._rollout, list(self._states), {}
-        yield from self.critic.agree_on_scale(rollout.rows)
+        self._spread *= yield from self.critic.agree_on_scale(rollout.rows)
         steps = yield from self._estimate_advantages(rollout)
         if not self.link.spoiled:
             with self.member.learning:
@@ -116,7 +118,7 @@ class PpoLearner(Learner):
             -1, 1
         )
         goal = (slopes * v).sum(dim=-1, keepdim=True) + share
-        advantage = _standardised(share, batch.present)[:, 0]
+        advantage = self._standardised(share, batch.present)[:, 0]
         columns = batch.mask, batch.action, log_prob, advantage, slopes, goal
         return Steps(*inputs, *(column.unflatten(0, shape) for column in columns))
 
@@ -134,6 +136,17 @@ class PpoLearner(Learner):
         following = following[0] if states.shape[-1] else following
         bounded = self.critic.bounded
         return log_prob, bounded(values, batch.present), bounded(following, batch.continuing)
+
+    def _standardised(self, advantages: Tensor, present: Tensor) -> Tensor:
+        """By recent rollouts' spread. By its own, one with a rare penalty would count for less.
+
+        Each member does this for itself, after decrypting, so nobody else learns anything.
+        """
+        count = present.sum().clamp_min(1)
+        centred = (advantages - (advantages * present).sum() / count) * present
+        if (spread := float(centred.square().sum() / count) ** 0.5) and not self.link.spoiled:
+            self._spread = (self._spread or spread) ** (1 - _SPREAD_RATE) * spread**_SPREAD_RATE
+        return centred / (self._spread or 1)
 
     def _minibatches(
         self, steps: Steps, starts: list[Tensor]
@@ -176,11 +189,16 @@ class PpoLearner(Learner):
 
     def state_dict(self) -> State:
         states = {str(index): to_array(state) for index, state in enumerate(self._states)}
-        return super().state_dict() | {"critic": self.v.state_dict(), "states": states}
+        return super().state_dict() | {
+            "critic": self.v.state_dict(),
+            "states": states,
+            "spread": self._spread,
+        }
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.v.load_state_dict(state["critic"])
+        self._spread = state["spread"]
         self._states = [self.actor.tensor(x) for x in state["states"].values()]
 
 
@@ -197,10 +215,3 @@ def _run(
         return outputs.flatten(0, 1), states
     rows, nothing = features.flatten(0, 1), features.new_zeros(*starting.shape, 0)
     return network.module(rows, *[nothing.flatten(0, 1)] * no_action), nothing
-
-
-def _standardised(values: Tensor, present: Tensor) -> Tensor:
-    """Over the rows in which the agent acted. Each member does it for itself, after decrypting."""
-    count = present.sum().clamp_min(1)
-    centred = (values - (values * present).sum() / count) * present
-    return centred / ((centred.square().sum() / count).sqrt() + 1e-8)

@@ -143,7 +143,11 @@ class Training:
                 act = parties.asking(world, sampled)
                 scores[sampled] = task.score(act, settings.eval_episodes, 0, settings.workers)
             sign = 1 if scores[ways[0]]["higher_is_better"] else -1
-            sampled = max(ways, key=lambda way: sign * scores[way]["score"])
+            # The first way stands, unless another beats it by more than chance would.
+            lead = scores[ways[0]]["standard_error"] or 0
+            sampled = max(
+                ways, key=lambda way: sign * scores[way]["score"] + lead * (way == ways[0])
+            )
             value = scores[sampled]["score"]
             best = bool(settings.eval_every) and (
                 not self.best or sign * value > sign * self.best["score"]
