@@ -8,6 +8,7 @@ from ppmarl.arrays import Array, State
 from ppmarl.buffers.rollout import Transitions
 from ppmarl.config import Config
 from ppmarl.protocol.party import Script
+from ppmarl.team.influence import credible_tally
 from ppmarl.team.link import Link
 
 VALUE_RANGE = 5.0
@@ -85,12 +86,13 @@ class RewardScale:
             return 1.0
         if (decay := self.decay(rows).sum()) > 0:
             self.centre = float(rows.reward.sum() / decay) * (1 - self._discount)
-        ballot = np.concatenate([_one_hot(need) for need in self._needs(rows)])
-        votes = yield from link.sum(ballot, bound=1.0)
+        ballots = [_one_hot(need) for need in self._needs(rows)]
+        votes = yield from link.sum(np.concatenate(ballots), bound=1.0)
         self.voted = len(rows.reward) > 0
         if link.spoiled:
             return 1.0
-        before, (spread, peak) = self.spread, map(_largest, np.split(votes, 2))
+        tallies = map(credible_tally, np.split(votes, 2), ballots, [len(link.members)] * 2)
+        before, (spread, peak) = self.spread, map(_largest, tallies)
         if not self.settled:
             self.spread = spread or 1.0
         elif spread > before or 0 < spread <= before / _HYSTERESIS:

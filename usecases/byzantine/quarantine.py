@@ -5,8 +5,8 @@ from pathlib import Path
 from ppmarl.runs.sweep import estimate, sweep
 
 OUT_OF_RANGE = ("garbage", "huge", "spike")
-IN_RANGE = ("sign_flip", "gaussian", "little_is_enough", "inner_product")
-SEEDS = dict.fromkeys(("idle", *OUT_OF_RANGE), 3) | dict.fromkeys(IN_RANGE, 2) | {"none": 20}
+IN_RANGE = ("sign_flip", "gaussian", "little_is_enough", "inner_product", "mimic", "dissensus")
+SEEDS = dict.fromkeys(("idle", *OUT_OF_RANGE, *IN_RANGE, "none"), 2)
 
 if __name__ == "__main__":
     runs = {
@@ -18,7 +18,7 @@ if __name__ == "__main__":
         for attack, seeds in SEEDS.items()
         for seed in range(seeds)
     }
-    done = sweep(runs, Path("runs/quarantine"))
+    done = sweep(runs, Path("runs/quarantine"), workers=1)
     own = {attack: [done[attack, seed] for seed in range(n)] for attack, n in SEEDS.items()}
     scores = {attack: estimate([x["score"] for x in own[attack]]) for attack in SEEDS}
     print("| Attack | Runs | Score | Share of idle | Quarantined, and when | Exchanges discarded |")

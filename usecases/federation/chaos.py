@@ -1,5 +1,6 @@
 """Kills and freezes parties at random, then checks rounds and budgets. Then watches memory."""
 
+import argparse
 import itertools
 import json
 import os
@@ -15,25 +16,31 @@ import psutil
 
 from ppmarl.federation.defaults import Timing
 from ppmarl.federation.rehearsal import rehearsal
-from ppmarl.protocol.messages import Addend, Upload
+from ppmarl.protocol.messages import Addend, Release, Upload
 from ppmarl.protocol.party import Party
 
-FAULTS_EACH = 30
 TIMING = Timing(deadline=2, patience=120)
 SMALL = {
     "rows": 256, "copies": 64, "memory_rows": 2048, "steps_per_update": 1, "eval_episodes": 100,
     "network": "mlp", "hidden": [16], "local_steps": 2, "local_epochs": 1,
 }  # fmt: skip
-RELEASING = {"critic": "linear", "release_every": 5, "checkpoint_every": 10, "updates": 1000}
+RELEASING = {"release_every": 5, "checkpoint_every": 10, "updates": 1000}
+CASES = {
+    "ckks": {"release_loss": True},
+    "secagg": {"scheme": "secagg", "release_loss": True},
+    "linear": {"critic": "linear"},
+}
 
 
 def logging_sends(job, log):
-    """Runs a party, and notes each upload and each share of a release before it leaves."""
+    """Runs a party, and notes each upload and each release before it leaves."""
     send, file = Party.send, log.open("a", buffering=1)
 
     def noted(party, recipient, message):
-        if isinstance(message, Upload | Addend):
-            file.write(f"{type(message).__name__} {party.round_offset + party.round_id}\n")
+        if isinstance(message, Upload | Addend | Release):
+            link, kind = party.link, type(message).__name__
+            place = party.round_offset + party.round_id, len(link.sent)
+            file.write(json.dumps([kind, place, len(link.members)]) + "\n")
         send(party, recipient, message)
 
     Party.send = noted
@@ -54,10 +61,9 @@ def harm(parties, name, how, rng):
     parties.start(name)
 
 
-def troubled_run(out, faults, rng, tally):
-    with rehearsal(
-        "drone", out, SMALL | RELEASING | {"env_args": {"drones": 4}}, TIMING
-    ) as parties:
+def troubled_run(out, case, faults, rng, tally):
+    settings = SMALL | RELEASING | CASES[case] | {"env_args": {"drones": 4}}
+    with rehearsal("drone", out, settings, TIMING) as parties:
         logs = {name: parties.keys / f"{name}.log" for name in parties.agents}
         for name, log in logs.items():
             parties.jobs[name] = partial(logging_sends, parties.jobs[name], log)
@@ -73,13 +79,16 @@ def troubled_run(out, faults, rng, tally):
         summary = parties.finish()
         assert summary["updates"] == RELEASING["updates"]
         for name, log in logs.items():
-            sends = [line.split() for line in log.read_text().splitlines()]
-            rounds = [int(number) for kind, number in sends if kind == "Addend"]
-            assert all(a < b for a, b in itertools.pairwise(rounds)), f"{name} reused a round"
+            sends = [json.loads(line) for line in log.read_text().splitlines()]
+            places = [place for kind, place, _ in sends if kind != "Release"]
+            assert all(a < b for a, b in itertools.pairwise(places)), f"{name} reused a label"
             ledger = json.loads((out / "sites" / name / name / "ledger.json").read_text())
-            released, limit = len(sends) - len(rounds), ledger["allowances"]["release"]["limit"]
+            released, limit = len(sends) - len(places), ledger["allowances"]["release"]["limit"]
             assert released <= ledger["uses"]["release"] <= limit, f"{name} forgot a release"
-            tally.update(uploads=len(rounds), releases=released)
+            assert not ledger["incidents"], f"{name} took a fault for tampering"
+            returns = sum(a < b for a, b in itertools.pairwise(size for *_, size in sends))
+            tally["returns"] = max(tally["returns"], returns)
+            tally.update(uploads=len(places), releases=released)
         tally.update(runs=1, epochs=summary["epochs"])
 
 
@@ -101,12 +110,18 @@ def long_run(out):
 
 
 if __name__ == "__main__":
-    rng, tally = random.Random(0), Counter()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", choices=[*CASES, "memory"])
+    parser.add_argument("--repeats", type=int, default=10, help="of each fault on each party")
+    given, rng = parser.parse_args(), random.Random(0)
     kinds, ways = ("coordinator", "world", "agent"), ("kill", "freeze", "freeze and kill")
-    faults = list(itertools.product(kinds, ways)) * (FAULTS_EACH // len(ways))
-    rng.shuffle(faults)
     with tempfile.TemporaryDirectory() as folder:
-        while faults:
-            troubled_run(Path(folder, str(tally["runs"])), faults, rng, tally)
-        print(dict(tally), flush=True)
-        long_run(Path(folder, "long"))
+        for case in given.cases:
+            if case == "memory":
+                long_run(Path(folder, case))
+                continue
+            faults, tally = list(itertools.product(kinds, ways)) * given.repeats, Counter()
+            rng.shuffle(faults)
+            while faults:
+                troubled_run(Path(folder, f"{case}-{tally['runs']}"), case, faults, rng, tally)
+            print(case, dict(tally), flush=True)

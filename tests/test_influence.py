@@ -1,0 +1,69 @@
+"""The bound on what the rest of a sum can do to a member."""
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ppmarl.team.influence import bound_influence, credible_tally
+
+
+def size(values):
+    return np.abs(values - values.mean()).mean()
+
+
+@given(st.integers(0, 999), st.integers(3, 30), st.floats(-3, 3), st.floats(-50, 50))
+def test_no_lie_moves_a_member_further_than_its_cap(seed, members, exponent, offset):
+    rng = np.random.default_rng(seed)
+    own, lie = rng.normal(size=200), 10**exponent * rng.standard_cauchy(200) + offset
+    used, weight = bound_influence(own + lie, own, members, shared_reward=False)
+    heeded = used * (1 + (members - 1) * weight) / members - own
+    cap = max(4, members - 1) * size(own)
+    assert size(heeded) <= cap * (1 + 1e-9)
+    assert abs(heeded.mean()) <= cap + 0.25 + (members - 1) * abs(own.mean()) + 1e-9
+
+
+def test_honest_sums_pass_untouched():
+    rng = np.random.default_rng(0)
+    terms = rng.normal(0, 0.05, (5, 2048))
+    terms[4] += 5 * (rng.random(2048) < 0.01)  # A rare penalty, a hundred times the usual term.
+    terms[3] = 0  # A member that is never paid.
+    total = terms.sum(axis=0)
+    for own in terms[[0, 1, 2, 4]]:
+        assert bound_influence(total, own, 5, shared_reward=False)[0] is total
+    modest = terms[:4].sum(axis=0)
+    assert bound_influence(modest, terms[3], 5, shared_reward=False)[0] is modest
+
+
+@pytest.mark.parametrize("factor", [-1.5, 0.0])
+def test_under_a_shared_reward_an_opposed_or_cancelled_total_is_ignored(factor):
+    own = np.random.default_rng(0).normal(size=500)
+    np.testing.assert_allclose(
+        bound_influence(factor * own, own, 5, shared_reward=True)[0], 5 * own
+    )
+    assert bound_influence(factor * own, own, 5, shared_reward=False)[1] == 1
+
+
+@pytest.mark.parametrize("lie", [[0, 0, 0.5], [-1, 0, 0], [0, 1, 1]])
+def test_a_tally_that_honest_members_cannot_cast_is_ignored(lie):
+    ballot, honest = np.array([0.0, 1, 0]), np.array([0, 2.0001, 0])
+    assert credible_tally(honest + lie, ballot, 3) is ballot
+    assert credible_tally(honest + np.eye(3)[2], ballot, 3).tolist() == [0, 2, 1]
+
+
+def test_a_sign_flip_ruins_the_neighbours_only_without_the_bound(train, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "usecases/byzantine")
+    settings = {"scheme": "none", "dp": "none", "updates": 40, "rows": 512, "hidden": (32,)}
+    settings |= {"memory_rows": 8192, "eval_episodes": 50}
+    lying = {"attacks": {"member_0": "sign_flip"}}
+    honest, bounded, unbounded = (
+        np.mean(
+            list(train("tasks:Neighbours", **settings, **x).summary["agent_scores"].values())[1:]
+        )
+        for x in ({}, lying, lying | {"tolerate": 0})
+    )
+    # Making no effort, as members who train alone learn to, scores −6.7.
+    assert honest > -4
+    assert bounded > -8
+    assert unbounded < -11

@@ -1,0 +1,43 @@
+"""One liar among five members with rewards of their own, and the bound's price without one."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ppmarl.runs.sweep import sweep
+
+TASKS = {
+    "commons": ("tasks:Commons", {}),
+    "neighbours": ("tasks:Neighbours", {}),
+    "commons, rare penalty": ("tasks:Commons", {"rare": True}),
+}
+BLIND = ("sign_flip", "gaussian", "garbage")
+OVERHEARING = ("little_is_enough", "inner_product", "mimic", "dissensus")
+SEEDS = range(3)
+ARMS = {"alone": {"algo": "ddpg"}, "no liar": {}, "no liar, no bound": {"tolerate": 0}}
+ARMS |= {x: {"attacks": {"member_0": x}} for x in (*BLIND, *OVERHEARING)}
+ARMS |= {"sign_flip, no bound": ARMS["sign_flip"] | {"tolerate": 0}}
+
+
+def mean_return(summary, arm):
+    """Of the honest members: everyone, or all but the liar."""
+    return np.mean(list(summary["agent_scores"].values())["attacks" in ARMS[arm] :])
+
+
+if __name__ == "__main__":
+    runs = {
+        (task, arm, seed): (env, {"env_args": arguments, "updates": 60, "seed": seed} | settings)
+        for task, (env, arguments) in TASKS.items()
+        for arm, settings in ARMS.items()
+        for seed in SEEDS
+        if not (arguments and "attacks" in settings)
+    }
+    done = sweep(runs, Path("runs/influence"), workers=1)
+    print("| |", " | ".join(TASKS), "|\n" + "|---" * (1 + len(TASKS)) + "|")
+    for arm in ARMS:
+        cells = (
+            [mean_return(done[task, arm, x], arm) for x in SEEDS if (task, arm, x) in done]
+            for task in TASKS
+        )
+        shown = (f"{np.mean(x):.2f} ({min(x):.1f} to {max(x):.1f})" if x else "" for x in cells)
+        print(f"| {arm} |", " | ".join(shown), "|")
