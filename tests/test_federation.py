@@ -18,9 +18,10 @@ from ppmarl.federation import links
 from ppmarl.federation import provision as making
 from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError
+from ppmarl.federation.keys import key_text, read_key
 from ppmarl.federation.pinning import trust_anchor
 from ppmarl.federation.rehearsal import rehearsal
-from ppmarl.federation.roster import read_identity, read_key
+from ppmarl.federation.roster import read_identity
 from ppmarl.runs.folder import RunFolder
 
 # Each worker of pytest-xdist that ran one of these would pay for a fork server of its own.
@@ -162,7 +163,7 @@ def test_bad_callers_are_refused_with_the_cause_and_the_others_carry_on(tmp_path
     with rehearsal("drone", tmp_path, TINY | {"updates": 2}, BRISK) as parties:
         parties.start("coordinator")
         me = read_identity(parties.keys / "agent_0", "agent")
-        mine = making.key_text(me.key), me.roster.parties["agent_0"].encode()
+        mine = key_text(me.key), me.roster.parties["agent_0"].encode()
         while (error := refusal(knock(parties, mine, version="9"))).code().name == "UNAVAILABLE":
             time.sleep(0.1)
         assert "protocol version '9'" in error.details()

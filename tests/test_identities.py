@@ -16,8 +16,9 @@ from ppmarl.errors import PeerError, PpmarlError
 from ppmarl.federation import provision as making
 from ppmarl.federation.control import Control, Hello, Sealed, Start, read_control, write_control
 from ppmarl.federation.faults import FederationError
+from ppmarl.federation.keys import read_key
 from ppmarl.federation.links import Listener
-from ppmarl.federation.roster import read_identity, read_key
+from ppmarl.federation.roster import read_identity
 from ppmarl.federation.sealing import Sealer
 from ppmarl.federation.terms import enforce, local_settings
 from ppmarl.protocol.wire import kind_of, read_frame
@@ -48,6 +49,44 @@ def test_signing_requests_give_identities_whose_keys_never_move(cli, tmp_path):
     assert "another key" in cli("provision", "ca", "--sign", "thief/agent_0.csr")[2]
     assert "not empty" in cli("provision", "ca")[2]
     assert "no party can be called" in cli("provision", "x", "--request", "../y")[2]
+
+
+def test_a_key_under_a_passphrase_opens_with_that_alone(cli, keys, tmp_path, monkeypatch):
+    def everything():
+        return {x: x.read_bytes() for x in keys.rglob("*") if x.is_file()}
+
+    locking = ("provision", keys / "agent_0", "--request", "agent_0", "--passphrase")
+    plain = read_key(keys / "agent_0/key.pem").private_numbers()
+    assert "PPMARL_PASSPHRASE_FILE" in cli(*locking)[2]
+    monkeypatch.setenv("PPMARL_PASSPHRASE_FILE", str(file := tmp_path / "passphrase"))
+    file.write_text("\n")
+    assert "is empty" in cli(*locking)[2]
+    file.write_text("correct horse\n")
+    assert cli(*locking)[0] == 0
+    renewal = ("provision", keys, "--sign", keys / "agent_0/agent_0.csr")
+    assert cli(*renewal, "--passphrase")[0] == 0
+    assert read_identity(keys / "agent_0").key.private_numbers() == plain
+
+    file.write_text("wrong horse")
+    before = everything()
+    agent = ("agent", "--identity", keys / "agent_0", "--out", "run", "--env", "logs")
+    for command in (locking, renewal, agent):
+        code, _, error = cli(*command)
+        assert code == 2 and "wrong passphrase" in error
+    assert everything() == before and not (tmp_path / "run").exists()
+
+
+def test_every_copy_of_a_roster_has_one_fingerprint_and_warns_before_an_expiry(cli, keys):
+    def shown(path):
+        code, out, warnings = cli("roster", path, "--json")
+        return code, json.loads(out)["fingerprint"], warnings
+
+    first = shown(keys / "roster.json")
+    assert first == shown(keys / "agent_1") == (0, first[1], "")
+    renewed = making.sign(keys, [keys / "world/world.csr"], days=29)
+    _, fingerprint, warnings = shown(keys)
+    assert first[1] != fingerprint == renewed.fingerprint
+    assert warnings.count("\n") == 1 and "world's certificate expires on" in warnings
 
 
 def test_a_party_names_the_fault_in_its_own_identity(keys, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""`ppmarl provision`, `coordinator`, `world`, `agent` and `federation`."""
+"""`ppmarl provision`, `roster`, `coordinator`, `world`, `agent` and `federation`."""
 
 import logging
 from collections.abc import Callable
@@ -45,6 +45,10 @@ def provision(
         list[Path] | None, Option(metavar="FILE.csr", help="Add a request to the roster in DIR.")
     ] = None,
     days: Annotated[int, Option(help="How long certificates last.")] = 365,
+    passphrase: Annotated[
+        bool,
+        Option("--passphrase", help="Put the key under one: typed, or in $PPMARL_PASSPHRASE_FILE."),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Make a federation's keys, certificates and roster."""
@@ -53,10 +57,13 @@ def provision(
     if sum(x is not None for x in (agents, request, sign)) > 1:
         raise ConfigError("give only one of --agents, --request and --sign")
     if request is not None:
-        result = {"request": str(making.request(folder, request))}
+        result = {"request": str(making.request(folder, request, locked=passphrase))}
     else:
-        count = 3 if agents is None else agents
-        roster = making.sign(folder, sign, days) if sign else making.provision(folder, count, days)
+        if sign:
+            roster = making.sign(folder, sign, days, locked=passphrase)
+        else:
+            count = 3 if agents is None else agents
+            roster = making.provision(folder, count, days, locked=passphrase)
         result = {
             "roster": str(folder / "roster.json"),
             "parties": ", ".join(roster.parties),
@@ -66,6 +73,25 @@ def provision(
         print_json(result)
     else:
         print_table(None, result.items())
+
+
+@app.command()
+def roster(
+    path: Annotated[Path, Argument(metavar="DIR", help="An identity's folder, or a roster.json.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a roster's fingerprint, for its parties to compare, and when each certificate ends."""
+    from ppmarl.federation.roster import ROSTER, read_roster
+
+    found = read_roster(path / ROSTER if path.is_dir() else path)
+    ends = {name: f"{found.expiry(name):%Y-%m-%d}" for name in found.parties}
+    for warning in found.expiry_warnings():
+        typer.echo(f"warning: {warning}", err=True)
+    if as_json:
+        print_json({"fingerprint": found.fingerprint, "expires": ends})
+    else:
+        rows = [(name, f"until {end}") for name, end in ends.items()]
+        print_table(None, [("fingerprint", found.fingerprint), *rows])
 
 
 def _take_part(

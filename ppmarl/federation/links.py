@@ -18,8 +18,8 @@ from cryptography import x509
 from ppmarl.errors import PpmarlError
 from ppmarl.federation.control import Control, write_control
 from ppmarl.federation.faults import FederationError, reason_for_peers
+from ppmarl.federation.keys import key_text
 from ppmarl.federation.pinning import server_certificate, trust_anchor
-from ppmarl.federation.provision import key_text
 from ppmarl.federation.roster import Identity, name_in
 from ppmarl.protocol.wire import VERSION
 

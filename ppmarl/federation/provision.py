@@ -1,6 +1,5 @@
 """Keys, signing requests, certificates and the roster."""
 
-import os
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -9,20 +8,18 @@ import msgspec
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from ppmarl.federation.faults import FederationError
+from ppmarl.federation.keys import KEY, ask_passphrase, key_in, read_small
 from ppmarl.federation.roster import (
-    KEY,
     MOST_AGENTS,
     ROSTER,
     Roster,
     check_name,
     name_in,
-    read_key,
     read_roster,
-    read_small,
 )
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.storage import write_atomically
@@ -32,28 +29,22 @@ _MOST_DAYS = 3650
 _CLOCK_SKEW = timedelta(hours=1)
 
 
-def key_text(key: ec.EllipticCurvePrivateKey) -> bytes:
-    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-
-
-def _key_in(folder: Path) -> ec.EllipticCurvePrivateKey:
-    """A key that is already there is kept."""
-    if not (path := folder / KEY).exists():
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(key_text(ec.generate_private_key(ec.SECP256R1())))
-    return read_key(path)
+def _key(folder: Path, locked: bool) -> ec.EllipticCurvePrivateKey:
+    return key_in(folder, ask_passphrase(folder / KEY, new=True) if locked else None)
 
 
 def _subject(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(x509.OID_COMMON_NAME, name)])
 
 
-def request(folder: Path, name: str) -> Path:
-    """Make `name`'s key in `folder`, and a signing request to send to the authority."""
+def request(folder: Path, name: str, *, locked: bool = False) -> Path:
+    """Make `name`'s key in `folder`, and a signing request to send to the authority.
+
+    A key that is already there is kept. A `locked` one is put under a passphrase.
+    """
     check_name(name)
     builder = x509.CertificateSigningRequestBuilder().subject_name(_subject(name))
-    path, signed = folder / f"{name}.csr", builder.sign(_key_in(folder), hashes.SHA256())
+    path, signed = folder / f"{name}.csr", builder.sign(_key(folder, locked), hashes.SHA256())
     write_atomically(path, signed.public_bytes(Encoding.PEM))
     return path
 
@@ -96,14 +87,18 @@ def _check_days(days: int) -> None:
         raise FederationError(f"a certificate lasts from 1 to {_MOST_DAYS} days, not {days}")
 
 
-def sign(folder: Path, requests: Sequence[Path], days: int = 365) -> Roster:
+def sign(
+    folder: Path, requests: Sequence[Path], days: int = 365, *, locked: bool = False
+) -> Roster:
     """As the authority in `folder`, add the requests to its roster, or renew them there."""
     _check_days(days)
     asked, path = list(map(_read_request, requests)), folder / ROSTER
     if path.exists():
-        signer, roster = read_key(folder / AUTHORITY / KEY), read_roster(path)
+        roster = read_roster(path)
+        read_small(folder / AUTHORITY / KEY)  # Its key must not be made anew.
+        signer = _key(folder / AUTHORITY, locked)
     else:
-        signer = _key_in(folder / AUTHORITY)
+        signer = _key(folder / AUTHORITY, locked)
         roster = Roster(_certificate(AUTHORITY, signer.public_key(), signer, 2 * _MOST_DAYS), {})
     for name, key in asked:
         for other in roster.parties:
@@ -117,7 +112,7 @@ def sign(folder: Path, requests: Sequence[Path], days: int = 365) -> Roster:
     return roster
 
 
-def provision(folder: Path, agents: int, days: int = 365) -> Roster:
+def provision(folder: Path, agents: int, days: int = 365, *, locked: bool = False) -> Roster:
     """Every party's identity at once. Whoever runs this has seen all the private keys."""
     _check_days(days)
     if not 1 <= agents <= MOST_AGENTS:
@@ -125,7 +120,8 @@ def provision(folder: Path, agents: int, days: int = 365) -> Roster:
     if any(folder.glob("*")):
         raise FederationError(f"{folder} is not empty; choose another folder")
     names = [COORDINATOR, WORLD, *(f"agent_{index}" for index in range(agents))]
-    roster = sign(folder, [request(folder / name, name) for name in names], days)
+    requests = [request(folder / name, name, locked=locked) for name in names]
+    roster = sign(folder, requests, days, locked=locked)
     for name in names:
         write_atomically(folder / name / ROSTER, (folder / ROSTER).read_bytes())
     return roster

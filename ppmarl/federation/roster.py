@@ -1,26 +1,25 @@
 """Who is in a federation, and which of them this process is."""
 
 import hashlib
-import os
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import msgspec
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from msgspec import Struct
 
 from ppmarl.federation.faults import FederationError
+from ppmarl.federation.keys import KEY, read_key, read_small
 from ppmarl.protocol.party import COORDINATOR, WORLD
 
 FORMAT = 1
-ROSTER, KEY = "roster.json", "key.pem"
+ROSTER = "roster.json"
 MOST_AGENTS = 1024
-_LARGEST_FILE = 1 << 22
+_WARNING_DAYS = 30
 _NAME = re.compile(rf"{COORDINATOR}|{WORLD}|agent_(0|[1-9][0-9]{{0,3}})")
 
 
@@ -33,15 +32,6 @@ def check_name(name: str) -> None:
 
 def name_in(subject: x509.Name) -> str:
     return "".join(str(x.value) for x in subject.get_attributes_for_oid(x509.OID_COMMON_NAME))
-
-
-def read_small(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise FederationError(f"{path} is over 4 MB, which no key, request or roster is")
-        return path.read_bytes()
-    except OSError as error:
-        raise FederationError(f"cannot read {path}: {error.strerror}") from error
 
 
 class Roster(Struct, frozen=True):
@@ -62,6 +52,19 @@ class Roster(Struct, frozen=True):
     def fingerprint(self) -> str:
         """For owners to compare, by some channel other than the one that brought the roster."""
         return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
+
+    def expiry(self, name: str) -> datetime:
+        return self.certificate(name).not_valid_after_utc
+
+    def expiry_warnings(self) -> list[str]:
+        """One expired certificate can stop everyone, so each party is told of all."""
+        now = datetime.now(UTC)
+        return [
+            f"{name}'s certificate {'expires' if end > now else 'expired'} on {end:%Y-%m-%d}; "
+            "have its request signed again, and hand out the new roster"
+            for name in self.parties
+            if (end := self.expiry(name)) < now + timedelta(_WARNING_DAYS)
+        ]
 
 
 def read_roster(path: Path) -> Roster:
@@ -86,19 +89,6 @@ def read_roster(path: Path) -> Roster:
     return roster
 
 
-def read_key(path: Path) -> EllipticCurvePrivateKey:
-    data = read_small(path)
-    if os.name == "posix" and path.stat().st_mode & 0o077:
-        raise FederationError(f"others can read or write {path}; run chmod 600 on it")
-    try:
-        key = load_pem_private_key(data, password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm) as error:
-        raise FederationError(f"{path} is not a private key that ppmarl made") from error
-    if not isinstance(key, EllipticCurvePrivateKey):
-        raise FederationError(f"{path} is not a private key that ppmarl made")
-    return key
-
-
 @dataclass(frozen=True)
 class Identity:
     name: str
@@ -106,13 +96,14 @@ class Identity:
     roster: Roster
 
 
-def read_identity(folder: Path, role: str) -> Identity:
+def read_identity(folder: Path, role: str | None = None) -> Identity:
     """TLS says little when it refuses a peer, so each party finds its own faults first."""
-    key, roster = read_key(folder / KEY), read_roster(folder / ROSTER)
+    roster, key = read_roster(folder / ROSTER), read_key(folder / KEY)
     names = [x for x in roster.parties if roster.certificate(x).public_key() == key.public_key()]
     if not names:
         raise FederationError(f"{folder / KEY} has no certificate: its owner is off the roster")
-    if (name := names[0]).partition("_")[0] != role:
+    name = names[0]
+    if role and name.partition("_")[0] != role:
         raise FederationError(f"{folder} is the identity of {name}, who cannot be the {role}")
     certificate, now = roster.certificate(name), datetime.now(UTC)
     if now > (end := certificate.not_valid_after_utc):
