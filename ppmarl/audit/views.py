@@ -20,7 +20,7 @@ from ppmarl.attacks.collusion import open_upload
 from ppmarl.audit.counting import CountingScheme
 from ppmarl.buffers.replay import ReplayMemory, ReplaySettings
 from ppmarl.buffers.rollout import Transitions
-from ppmarl.envs.drone.core import SIDE, DroneSimulator, fly
+from ppmarl.envs.drone.core import DroneSimulator, fly
 from ppmarl.nn.actor import to_array
 from ppmarl.protocol import messages
 from ppmarl.protocol.party import COORDINATOR
@@ -123,8 +123,8 @@ class Wiretap:
                 acts = [
                     x.actions for x in self._received(world.name) if isinstance(x, messages.Act)
                 ]
-                moves = fly(drones, batch.velocities(acts)) - drones
-                flights.append(np.concatenate([drones, moves, targets]).T / SIDE)
+                moves = fly(batch.rules, drones, batch.velocities(acts)) - drones
+                flights.append(np.nan_to_num(np.concatenate([drones, moves, targets]).T / 1000))
         return self._drone_truth(np.concatenate(flights)) if flights else self._stored_truth()
 
     def _drone_truth(self, flights: Array) -> Table:

@@ -20,7 +20,7 @@ class Task:
     """This base has spaces and no data."""
 
     simulated: ClassVar[bool] = False
-    shared_reward: ClassVar[bool] = False
+    shared_reward: bool = False
     """Its agents are known to be one team, and all are paid alike."""
     tuned: ClassVar[bool] = False
     """Its `defaults` are whole, and replace those for its kind of task."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ppmarl.envs.drone.core import SPEED, STEPS, DroneRules, DroneSimulator
+from ppmarl.envs.drone import DroneRules, DroneSimulator
 from ppmarl.runs.sweep import sweep
 
 BEST = Path(__file__).with_name("best.toml")
@@ -13,9 +13,9 @@ ROWS = {3: ({"config": BEST}, 3), 30: ({}, 1)}
 
 def nearest_target_score(size, episodes=1000):
     batch, score = DroneSimulator(DroneRules(size, size), episodes, seed=0), 0
-    for _ in range(STEPS):
+    for _ in range(10):
         nearest = np.abs(batch.drones[:, None] - batch.targets).argmin(axis=1)
-        velocity = (np.take_along_axis(batch.targets, nearest, axis=0) - batch.drones) / SPEED
+        velocity = (np.take_along_axis(batch.targets, nearest, axis=0) - batch.drones) / 150
         score += batch.step(list(velocity[..., None].view(float))).points.mean()
     return score
 

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ppmarl.envs.drone.core import SIDE, SPEED
+from ppmarl.envs.drone.rules import DroneRules
 from ppmarl.nn.networks import Describing, mlp
 
 _NEIGHBOURS, _RIVALS = 5, 2
 # In kilometres, as observations are.
 _FAR, _TYPICAL, _CLOSE = 1.0, 0.3, 0.08
+_STEP = DroneRules().speed / DroneRules().side
 _TOP_SPEED, _SHARPNESS = 0.999, 2
 _DISTANCES = 2 * (1 + _RIVALS)
 _FEATURES = 2 * _DISTANCES
@@ -89,7 +90,7 @@ class PairwiseCritic(nn.Module):
         self.layers = mlp(_FEATURES + 2, hidden, outputs)
 
     def forward(self, described: Tensor, action: Tensor) -> Tensor:
-        move = action * (SPEED / SIDE) / _lengths(*action.unbind(dim=-1)).clamp_min(1)[:, None]
+        move = action * _STEP / _lengths(*action.unbind(dim=-1)).clamp_min(1)[:, None]
         after = _lengths(described[..., 0] - move[:, :1], described[..., 1] - move[:, 1:])
         inputs = torch.cat([described[..., 2:], _coarse_and_fine(after[..., None])], dim=-1)
         values: Tensor = self.layers(inputs).sum(dim=1)

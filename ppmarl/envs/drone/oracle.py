@@ -5,12 +5,19 @@ import itertools
 import numpy as np
 
 from ppmarl.arrays import Array
-from ppmarl.envs.drone.core import COVERAGE_RADIUS, SPEED, STEPS, fly, target_gaps
+from ppmarl.envs.drone.core import fly, target_gaps
+from ppmarl.envs.drone.rules import DroneRules
 
 _MOST_TO_ENUMERATE = 5
+_PAPERS = DroneRules()
 
 
-def oracle_scores(drones: Array, targets: Array) -> Array:
+def has_oracle(rules: DroneRules) -> bool:
+    """Flying straight is no standard where users move or energy counts."""
+    return not (rules.moving or rules.battery or rules.price)
+
+
+def oracle_scores(drones: Array, targets: Array, rules: DroneRules = _PAPERS) -> Array:
     """Each copy's score under its best assignment: [drones, copies], [targets, copies] -> [copies].
 
     Up to five drones and targets, every assignment is flown. Past that it flies the one whose
@@ -24,26 +31,27 @@ def oracle_scores(drones: Array, targets: Array) -> Array:
             for order in itertools.permutations(range(choices), len(drones))
         ]
     else:
-        assignments = [_soonest_assignment(drones, targets)]
-    best: Array = np.max([_flown(drones, targets, order) for order in assignments], axis=0)
+        assignments = [_soonest_assignment(rules, drones, targets)]
+    best: Array = np.max([_flown(rules, drones, targets, order) for order in assignments], axis=0)
     return best
 
 
-def _flown(drones: Array, targets: Array, assignment: Array) -> Array:
+def _flown(rules: DroneRules, drones: Array, targets: Array, assignment: Array) -> Array:
     """A drone whose assignment names no target stays where it is."""
     named = np.take_along_axis(targets, np.minimum(assignment, len(targets) - 1), axis=0)
     goals = np.where(assignment < len(targets), named, drones)
     score = np.zeros(drones.shape[1])
-    for _ in range(STEPS):
-        drones = fly(drones, (goals - drones) / SPEED)
-        score += (target_gaps(drones, targets) <= COVERAGE_RADIUS).sum(axis=0)
+    for _ in range(rules.episode_steps):
+        drones = fly(rules, drones, (goals - drones) / rules.speed)
+        score += (target_gaps(drones, targets) <= rules.coverage_radius).sum(axis=0)
     return score
 
 
-def _soonest_assignment(drones: Array, targets: Array) -> Array:
+def _soonest_assignment(rules: DroneRules, drones: Array, targets: Array) -> Array:
     from scipy.optimize import linear_sum_assignment
 
-    arrival = np.maximum(np.ceil((np.abs(drones[:, None] - targets) - COVERAGE_RADIUS) / SPEED), 1)
+    to_fly = np.abs(drones[:, None] - targets) - rules.coverage_radius
+    arrival = np.maximum(np.ceil(to_fly / rules.speed), 1)
     assignment = np.full(drones.shape, len(targets))
     for copy in range(drones.shape[1]):
         assigned, goals = linear_sum_assignment(arrival[..., copy])

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ppmarl.envs.drone.core import STEPS, DroneRules
+from ppmarl.envs.drone.core import reward_range
+from ppmarl.envs.drone.rules import DroneRules
 from ppmarl.simulation.task import Settings
 
-_ANY_LEARNER: Settings = {"episode_steps": STEPS, "eval_episodes": 2000}
+_ANY_LEARNER: Settings = {"eval_episodes": 2000}
 _STEADY: Settings = {
     "updates": 250,
     "decay_updates": 250,
@@ -66,7 +67,7 @@ _DRONE_BY_MODE: dict[str, Settings] = {
 }
 
 
-_ON_POLICY: Settings = {"copies": 204, "steps_per_update": STEPS, "discount": 0.75}
+_ON_POLICY: Settings = {"copies": 204, "steps_per_update": 10, "discount": 0.75}
 
 
 def drone_defaults(rules: DroneRules, learner: str, given: Mapping[str, Any]) -> Settings:
@@ -79,7 +80,8 @@ def drone_defaults(rules: DroneRules, learner: str, given: Mapping[str, Any]) ->
             _CROWD if _suits_pairwise(rules, given) else _BRISK if rules.discrete else _QUICK
         )
     sized = {
-        "reward_range": (-rules.collision_penalty, 1.0),
+        "reward_range": reward_range(rules),
+        "episode_steps": rules.episode_steps,
         "copies": rules.copies_within_memory(own.get("copies", 1024)),
     }
     return _ANY_LEARNER | own | sized
@@ -87,6 +89,6 @@ def drone_defaults(rules: DroneRules, learner: str, given: Mapping[str, Any]) ->
 
 def _suits_pairwise(rules: DroneRules, given: Mapping[str, Any]) -> bool:
     own_networks = given.get("actor_module") or given.get("critic_module")
-    possible = not (rules.discrete or rules.observation_range is not None or own_networks)
+    possible = not (rules.discrete or rules.hides or rules.rewards == "own" or own_networks)
     crowded = max(rules.drones, rules.targets) > _MOST_FOR_AN_MLP
     return possible and given.get("network", "pairwise" if crowded else "mlp") == "pairwise"

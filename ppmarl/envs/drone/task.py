@@ -9,31 +9,76 @@ import msgspec
 import numpy as np
 
 from ppmarl.arrays import Array
-from ppmarl.envs.drone.core import STEPS, DroneRules, DroneSimulator
-from ppmarl.envs.drone.oracle import oracle_scores
+from ppmarl.envs.drone.core import DroneSimulator
+from ppmarl.envs.drone.demand import Demand
+from ppmarl.envs.drone.oracle import has_oracle, oracle_scores
 from ppmarl.envs.drone.presets import drone_defaults
+from ppmarl.envs.drone.rules import TRACE_KEYS, DroneRules
+from ppmarl.envs.drone.script import scripted_actions
 from ppmarl.errors import ConfigError
-from ppmarl.simulation.scoring import EVALUATION_STREAM, Act, Score, score_episodes
-from ppmarl.simulation.simulator import Simulator, TaskSpec
+from ppmarl.simulation.scoring import (
+    EVALUATION_STREAM,
+    Act,
+    Score,
+    describe_score,
+    score_episodes,
+)
+from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.simulation.task import Settings, Task
 from ppmarl.simulation.video import Film
 
 _MOST_COPIES = 2048
-_EPISODES_DRAWN = 4
+_STEPS_DRAWN, _MOST_FRAMES = 40, 200
 _FRAME_MS, _PAUSE_MS = 300, 900
 
 
 class DroneTask(Task):
-    simulated = shared_reward = tuned = True
+    simulated = tuned = True
 
-    def __init__(self, rules: DroneRules, agents: Sequence[AgentSpec]) -> None:
+    def __init__(
+        self, rules: DroneRules, agents: Sequence[AgentSpec], demand: Demand | None = None
+    ) -> None:
         super().__init__(TaskSpec("drone", tuple(agents)), msgspec.to_builtins(rules))
-        self.rules = rules
+        self.rules, self._demand, self.shared_reward = rules, demand, rules.rewards == "shared"
+        self._standards: dict[tuple[int, int], Score] = {}
 
     @property
     def public_arguments(self) -> Settings:
-        return self.arguments
+        hidden = ("trace", *TRACE_KEYS) if self._demand else ()
+        return {key: value for key, value in self.arguments.items() if key not in hidden}
+
+    @property
+    def private_scores(self) -> tuple[str, ...]:
+        # No policy has a part in these: they describe the trace alone.
+        return ("baselines", "oracle") if self._demand else ()
+
+    @property
+    def score_disclosure(self) -> str:
+        if not self._demand:
+            return super().score_disclosure
+        return (
+            "The score is a mean over the very days that were trained on, and is not protected: "
+            "it hints at how many vehicles were in the square."
+        )
+
+    @property
+    def checksum(self) -> int | None:
+        return self._demand.checksum if self._demand else None
+
+    @classmethod
+    def reopening(cls, stored: Settings, given: Settings) -> Settings:
+        """Another trace keeps the run's square."""
+        trace_withheld = "side" in stored and "trace" not in stored
+        if trace_withheld and given.get("trace", True) and {"trace", "centre"} - {*given}:
+            raise ConfigError(
+                "this run's trace and centre are in its world's folder, which is not here; give "
+                "both with --env-arg (centre=none takes it from the trace)"
+            )
+        outdated: tuple[str, ...] = ()
+        if "trace" in given:
+            outdated = ("days",) if given["trace"] else (*TRACE_KEYS, "step_seconds")
+        return {key: value for key, value in stored.items() if key not in outdated} | given
 
     @classmethod
     def network(cls, name: str, arguments: Settings) -> Any:
@@ -42,47 +87,77 @@ class DroneTask(Task):
         if name != "pairwise":
             return None
         rules = msgspec.convert(arguments, DroneRules)
-        if rules.discrete or rules.observation_range is not None:
+        if rules.discrete or rules.hides or rules.rewards == "own":
             raise ConfigError("network pairwise needs continuous moves and no observation_range")
         return Pairwise(rules.targets)
 
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
+        if (dp := given.get("dp")) in ("reward", "sgd") and self._demand:
+            raise ConfigError(
+                f"dp {dp} would guarantee nothing for a trace: it covers one episode or reward, "
+                "and training replays each vehicle in many; leave dp out"
+            )
         return drone_defaults(self.rules, learner, given)
 
-    def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
-        return DroneSimulator(self.rules, copies, seed)
+    def simulator(self, copies: int, seed: int | None, workers: int = 1) -> DroneSimulator:
+        return DroneSimulator(self.rules, copies, seed, self._demand)
 
     def score(self, act: Act, episodes: int, seed: int, workers: int = 1) -> Score:
-        """Beside the oracle's, on the same episodes."""
+        """Beside the script's and the oracle's, on the same episodes."""
         copies = min(episodes, self.rules.copies_within_memory(_MOST_COPIES))
         score = score_episodes(self.simulator, self.spec, act, episodes, seed, copies)
-        twin, oracle = DroneSimulator(self.rules, copies, EVALUATION_STREAM + seed), []
+        if not self.shared_reward:  # The operators' own scores add up to the team's.
+            shares = score["agent_scores"]
+            score["agent_scores"] = {name: x / len(shares) for name, x in shares.items()}
+        if (episodes, seed) not in self._standards:
+            script = score_episodes(self.simulator, self.spec, self._script, episodes, seed, copies)
+            self._standards[episodes, seed] = {
+                "oracle": self._oracle(episodes, seed, copies) if has_oracle(self.rules) else None,
+                "baselines": {"script": script["score"]},
+            }
+        return score | self._standards[episodes, seed]
+
+    def _script(self, observations: list[Array], present: Array, starting: Array) -> list[Array]:
+        return [scripted_actions(self.rules, own) for own in observations]
+
+    def _oracle(self, episodes: int, seed: int, copies: int) -> float:
+        twin, scores = self.simulator(copies, EVALUATION_STREAM + seed), []
         for _ in range(-(-episodes // copies)):
-            oracle.append(oracle_scores(twin.drones, twin.targets))
+            scores.append(oracle_scores(twin.drones, twin.targets, self.rules))
             twin.restart()
-        return score | {"oracle": float(np.concatenate(oracle)[:episodes].mean())}
+        return float(np.concatenate(scores)[:episodes].mean())
+
+    @classmethod
+    def describe(cls, score: Score) -> list[tuple[str, str]]:
+        rows = describe_score(score)
+        if (script := score.get("baselines", {}).get("script")) is not None:
+            lead = score["score"] - script
+            verdict = f"{abs(lead):.3g} {'behind' if lead < 0 else 'ahead'}"
+            rows.append(("Script", f"{script:.4g}; the policy is {verdict}"))
+        return rows
 
     def _frames(self, act: Act, seed: int) -> list[Array]:
         from ppmarl.envs.drone.picture import draw
 
-        world = DroneSimulator(self.rules, 1, seed)
-        frames = []
-        for time in range(STEPS + 1):
-            if time:
-                world.advance(act(*world.observe(), np.array([time == 1])))
-            frames.append(draw(world.drones[:, 0], world.targets[:, 0], f"step {time} of {STEPS}"))
+        world = self.simulator(1, seed)
+        frames = [draw(world)]
+        for time in range(min(self.rules.episode_steps, _MOST_FRAMES)):
+            world.advance(act(*world.observe(), np.array([time == 0])))
+            frames.append(draw(world))
         return frames
 
     def draw(self, act: Act, score: Score, title: str, folder: Path) -> list[Path]:
         from PIL import Image
 
-        episodes = map(functools.partial(self._frames, act), range(_EPISODES_DRAWN))
+        count = max(_STEPS_DRAWN // self.rules.episode_steps, 1)
+        episodes = list(map(functools.partial(self._frames, act), range(count)))
         first, *rest = (
             Image.fromarray(frame).quantize(64, Image.Quantize.FASTOCTREE)
             for frames in episodes
             for frame in frames
         )
-        path, durations = folder / "drones.gif", [*[_FRAME_MS] * STEPS, _PAUSE_MS] * _EPISODES_DRAWN
+        durations = [*[_FRAME_MS] * (len(episodes[0]) - 1), _PAUSE_MS] * count
+        path = folder / "drones.gif"
         first.save(path, save_all=True, append_images=rest, duration=durations, loop=0)
         return [path]
 

@@ -1,6 +1,7 @@
 """A fleet's GPS export, cleaned, with a count of all that was left out."""
 
 import datetime as dt
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,6 +51,11 @@ class Trace:
     dropped: dict[str, int]
     columns: dict[str, dict[str, str]]
     """By file, what it calls each role's column."""
+
+    def warn_of_drops(self, name: str) -> None:
+        if self.dropped:
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
+            logging.getLogger(__name__).warning("%s: dropped %s", name, reasons)
 
     def span(self) -> tuple[str, str]:
         """The first and last fix's times, in ISO 8601."""

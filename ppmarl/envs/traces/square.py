@@ -18,7 +18,7 @@ _MOST_COUNTS = 1 << 26
 Centre = tuple[float, float]
 
 
-def _on_map(fixes: pl.DataFrame, centre: Centre, side: float) -> pl.LazyFrame:
+def on_map(fixes: pl.DataFrame, centre: Centre, side: float) -> pl.LazyFrame:
     """Adds `east` and `north`, which run from 0 to 1 across the square."""
     latitude, longitude = centre
     east = (pl.col("longitude") - longitude + 180) % 360 - 180
@@ -30,14 +30,14 @@ def _on_map(fixes: pl.DataFrame, centre: Centre, side: float) -> pl.LazyFrame:
 
 def inside(fixes: pl.DataFrame, centre: Centre, side: float) -> pl.LazyFrame:
     within = pl.col("east", "north").is_between(0, 1, closed="left")
-    return _on_map(fixes, centre, side).filter(pl.all_horizontal(within))
+    return on_map(fixes, centre, side).filter(pl.all_horizontal(within))
 
 
 def densest_square(fixes: pl.DataFrame, side: float) -> Centre:
     """The latitude and longitude of the centre of the square that holds most fixes."""
     middle = fixes.select(pl.col("latitude", "longitude").quantile(0.5)).row(0)
     cells = (
-        _on_map(fixes, middle, side)
+        on_map(fixes, middle, side)
         .group_by((pl.col("north", "east") * _STEPS).floor().cast(pl.Int64))
         .len()
         .collect(engine="streaming")
