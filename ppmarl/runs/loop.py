@@ -23,6 +23,7 @@ from ppmarl.runs.migrations import checkpoint_from_1
 from ppmarl.runs.offline import hand_out_logs
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import Plan
+from ppmarl.runs.provenance import provenance
 from ppmarl.runs.statement import Statement, make_statement
 from ppmarl.simulation.processes import cpu_seconds
 from ppmarl.simulation.scoring import Score
@@ -234,6 +235,7 @@ class Training:
             **results,
             "task": task.name,
             "version": ppmarl.__version__,
+            "provenance": provenance(),
             "algo": config.run.algo,
             "critic": config[CriticSettings].critic,
             "scheme": config.team.scheme,
