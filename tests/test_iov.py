@@ -9,6 +9,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 from scipy.optimize import minimize
 
 import ppmarl
+from ppmarl.algorithms.mechanisms import needs_cover
 from ppmarl.envs import iov
 from ppmarl.envs.iov.network import CLOUD_MS, SATURATION, SERVICE_MS, queue_delay
 from ppmarl.envs.iov.optimum import optimal_split
@@ -147,16 +148,95 @@ def test_the_face_and_the_score_agree_on_a_day_with_empty_hours_and_overload(tmp
     assert len(slots) == 96 and np.count_nonzero(demand) == 12 and delay.max() > 1000
     result = score_days(lambda seen: list(map(np.ones_like, seen)), env.city, 1, None)
     assert result["score"] == pytest.approx(np.average(delay, weights=demand))
+    own_demand = env.city.network.ownership @ env.city.vehicles[0].sum(axis=0)
+    own_delays = list(result["agent_scores"].values())
+    assert result["score"] == pytest.approx(np.average(own_delays, weights=own_demand))
     assert [entry["hour"] for entry in result["by_hour"]] == [6, 7, 8]
     json.dumps(result, allow_nan=False)
 
 
-def test_training_learns_and_resumes_exactly(train, tmp_path):
-    settings = OPEN | {"rows": 512, "copies": 256, "memory_rows": 4096, "hidden": (32,)}
-    summary = train("iov", updates=50, **settings).summary
-    untrained = train("iov", updates=1, **settings).summary
-    assert 0 < summary["score"] - summary["oracle"] < 0.8 * (untrained["score"] - summary["oracle"])
-    assert summary["score"] < summary["baselines"]["DB"] < summary["baselines"]["RC"]
+def test_rewards_by_hand():
+    # The south-west zone asks for half a capacity, and the south-east for a quarter.
+    def paid(rewards, *bids):
+        rules = {"zones": 2, "stations": [[2.5, 2.5], [7.5, 2.5]], "radius": 5, "rewards": rewards}
+        simulator = iov.IovSimulator(iov.parallel_env(**rules).city, 1, 0)
+        simulator.demand = np.array([[0.5, 0.25, 0, 0]])
+        return simulator.advance(np.array(bids)[:, None]).rewards.ravel()
+
+    # The east station takes half of the west's zone, 5 km away. Its queue then takes 4 ms.
+    helped, west, east = ([0.5, 0, 0], [0.5, 1, 0]), (2 + 8 / 3) / 2 + (7 + 4) / 2, 2 + 4
+    assert paid("own", *helped) == pytest.approx([(8 / west - 1) * 2 / 3, (8 / east - 1) / 3])
+    assert paid("shared", *helped) == pytest.approx([8 / ((2 * west + east) / 3) - 1] * 2)
+    assert paid("own", [0, 0, 0], [0, 1, 0])[1] == pytest.approx((8 / (2 + 8 / 3) - 1) / 3)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 1000), st.sampled_from([0.01, 0.7, 100]))
+def test_rewards_stay_in_their_declared_range_and_every_zone_has_an_owner(seed, load):
+    rng, city = np.random.default_rng(seed), iov.parallel_env(**UNEVEN, load=load).city
+    simulator, network = iov.IovSimulator(city, 64, seed), city.network
+    demand, bids = simulator.demand, [rng.uniform(0, 2, (64, len(x))) for x in network.covered]
+    assert np.abs(simulator.step(bids).rewards).max() <= 1
+    delays = network.zone_delays(demand, network.split(bids))
+    assert (delays >= 4 * demand).all()
+    assert (network.ownership @ delays.T).sum(axis=0) == pytest.approx(delays.sum(axis=1))
+
+
+def test_only_own_rewards_get_cover():
+    for rewards, covered in (({}, True), ({"rewards": "shared"}, False)):
+        session = make_plan("iov", {"env_args": rewards}).session
+        assert needs_cover(session, session.teams[0]) is covered
+
+
+def best_trivial_rule(task):
+    """The least delay of rules that learn nothing, on the day that scores a run."""
+
+    def bidding(bid):
+        return task.score(lambda seen, *_: [np.full_like(x, bid) for x in seen], 1, 0)
+
+    scores = [bidding(bid) for bid in (0.3, 0.4, 0.5, 0.7, 1)]
+    return min(*(x["score"] for x in scores), *scores[0]["baselines"].values())
+
+
+@pytest.mark.parametrize("rewards", ["own", "shared"])
+def test_private_training_beats_trivial_rules_and_rivals_who_train_alone(tmp_path, rewards):
+    given = {"env_args": {"rewards": rewards}, "steps": 160_000, "eval_episodes": 1}
+    run = ppmarl.train("iov", out=tmp_path / "private", scheme="secagg", **given)
+    score, best, trivial = run.summary["score"], run.summary["oracle"], best_trivial_rule(run.task)
+    assert best < score < best + 0.35 * (trivial - best)
+    if rewards == "own":
+        alone = ppmarl.train("iov", out=tmp_path / "alone", algo="ddpg", **given).summary
+        assert score - best < 0.65 * (alone["score"] - best)
+
+
+def test_test_days_are_scored_and_never_trained_on(train, tmp_path):
+    monday, tuesday = write_day(tmp_path / "a.csv"), write_day(tmp_path / "b.csv", 19, vehicles=60)
+    plain = train("iov", env_args={"trace": monday}, **OPEN)
+    unseen = ppmarl.evaluate(plain.path, env_args={"trace": tuesday})["score"]
+    assert unseen != plain.summary["score"]
+    assert any("days that were trained on" in gap for gap in plain.summary["not_covered"])
+    centre = plain.task.arguments["centre"]
+    for held_out in (
+        {"trace": monday, "test_trace": tuesday},
+        {"trace": [monday, tuesday], "test_days": 2, "centre": centre},
+    ):
+        run = train("iov", env_args=held_out, **OPEN)
+        assert run.summary["score"] == ppmarl.evaluate(run.path)["score"] == unseen
+        assert any("test days" in gap for gap in run.summary["not_covered"])
+        assert "b.csv" not in (run.path / "run.json").read_text()
+        assert "agent_scores" not in (run.path / "summary.json").read_text()
+        assert ppmarl.evaluate(run.path, env_args={"days": 1})["score"] == plain.summary["score"]
+    for rules, words in (
+        ({"test_trace": monday}, "also a training day"),
+        ({"days": 1, "test_days": 1}, "also a training day"),
+        ({"test_days": 1}, "no day"),
+        ({"test_days": 2}, "test_days names day 2"),
+    ):
+        with pytest.raises(TaskError, match=words):
+            iov.parallel_env(trace=monday, **rules)
+
+
+def test_training_resumes_exactly(train, tmp_path):
     trace = {"env_args": {"trace": write_day(tmp_path / "day.csv")}}
     first = train("iov", updates=3, **trace, **OPEN)
     resumed = ppmarl.train("iov", out=first.path, resume=True, updates=6)
@@ -218,6 +298,8 @@ def test_gridded_counts_keep_their_places_and_days(tmp_path):
         ({"load": float("nan")}, "load"),
         ({"centre": [30, -97]}, "applies to a trace"),
         ({"trace": "absent.csv"}, "absent.csv"),
+        ({"rewards": "mine"}, "rewards"),
+        ({"test_days": 2}, "applies to a trace"),
         ({"sttions": 3}, "it takes"),
     ],
 )

@@ -91,6 +91,13 @@ def test_a_finished_run_resumes_from_its_checkpoint(name, monkeypatch):
         np.testing.assert_allclose(acting(longer.policy, name), due, 0, tolerance)
 
 
+def test_iov_keeps_the_shared_reward_that_was_its_only_one():
+    assert resume("iov", updates=6).task.shared_reward
+    assert read("runs/iov/world/task.json")["rewards"] == "shared"
+    with pytest.raises(ppmarl.errors.ConfigError, match="rewards"):
+        resume("iov", updates=8, env_args={"rewards": "own"})
+
+
 def assert_keeps_guarantees(summary, stored):
     def budgets(result):
         return {(x["epsilon"], x["delta"]) for x in result["privacy"] if x["epsilon"]}

@@ -15,6 +15,7 @@ from ppmarl.federation.terms import check_sharing, local_settings, own_terms
 from ppmarl.federation.transport import Transport, content_of, out_of_turn
 from ppmarl.protocol.party import WORLD
 from ppmarl.protocol.session import FEWEST_MEMBERS, agent_address
+from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.loop import Report
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.tasks import EnvSource, open_task
@@ -36,7 +37,9 @@ def run_world(
     board = Listener(read_identity(Path(identity), WORLD), timing.deadline, listen, public)
     given = given_settings(settings, config)
     own_terms(given)
-    task = open_task(env, given.get("env_args", {}))
+    # A continued run keeps its arguments, even those whose defaults have changed since.
+    earlier = folder.read_arguments() if (folder := RunFolder(out)).holds_run else {}
+    task = open_task(env, earlier | given.get("env_args", {}))
     if not task.simulated:
         raise TaskError("logs need no world: give each agent its own with --env logs")
     if (agents := len(task.spec.agents)) != board.identity.roster.agents:

@@ -21,6 +21,8 @@ def manifest_from_1(manifest: dict[str, Any]) -> dict[str, Any]:
     config, task = manifest["config"], manifest["task"]
     task["name"] = _RENAMED_TASKS.get(task["name"], task["name"])
     config["shared_reward"] = task["name"] in _PAID_ALIKE
+    if task["name"] == "iov":
+        config["env_args"] |= {"rewards": "shared", "test_trace": None, "test_days": None}
     if config["algo"] in _TOOK_ONE_EPOCH:
         config |= {"local_epochs": 1, "error_gain": 1.0}
     return manifest

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from ppmarl.arrays import Array
 from ppmarl.envs.iov import synthetic
 from ppmarl.envs.iov.network import Network, zone_centres
-from ppmarl.envs.iov.rules import TRACE_KEYS, IovRules
+from ppmarl.envs.iov.rules import TRACE_KEYS, Days, Files, IovRules
 from ppmarl.envs.traces.grids import is_grid, read_grids, regrid
 from ppmarl.errors import TaskError
 
@@ -28,6 +27,16 @@ class City:
     network: Network
     vehicles: Array
     """[days, slots, zones]: as recorded, or the synthetic city's one usual day."""
+    test_vehicles: Array | None = None
+    """Days that are kept from training, for the score."""
+
+    @property
+    def names(self) -> list[str]:
+        return [f"controller_{n}" for n in range(len(self.network.stations))]
+
+    @property
+    def scored_vehicles(self) -> Array:
+        return self.vehicles if self.test_vehicles is None else self.test_vehicles
 
     @property
     def synthetic(self) -> bool:
@@ -74,12 +83,10 @@ def open_city(rules: IovRules) -> City:
                 raise TaskError(f"{key} applies to a trace; name one with --env-arg trace=FILE")
         usual = regrid(synthetic.usual_day()[None], rules.zones)
         return City(rules, network, usual * (rules.fleet or synthetic.FLEET) / _rush_fleet(usual))
-    rules, vehicles = _recorded(
-        rules, [rules.trace] if isinstance(rules.trace, str) else rules.trace
-    )
+    rules, vehicles, test_vehicles = _training_and_test_days(rules, rules.trace)
     # To two digits, which an owner can type again.
     fleet = rules.fleet or max(float(f"{_rush_fleet(vehicles):.2g}"), 1.0)
-    return City(replace(rules, fleet=fleet), network, vehicles)
+    return City(replace(rules, fleet=fleet), network, vehicles, test_vehicles)
 
 
 def _evenly_placed(count: int, side: float) -> tuple[tuple[float, float], ...]:
@@ -96,24 +103,48 @@ def _rush_fleet(vehicles: Array) -> float:
     return float(np.quantile(totals[totals > 0], _RUSH_QUANTILE))
 
 
-def _recorded(rules: IovRules, names: Sequence[str]) -> tuple[IovRules, Array]:
+def _training_and_test_days(rules: IovRules, trace: Files) -> tuple[IovRules, Array, Array | None]:
+    rules, trace, recorded = _recorded(rules, trace)
+    rules, days, tested = replace(rules, trace=trace), rules.days, None
+    if rules.test_trace is not None:
+        _, files, others = _recorded(rules, rules.test_trace)  # In the square that was just found.
+        rules = replace(rules, test_trace=files)
+        tested = _chosen(others, files, "test_days", rules.test_days)
+    elif rules.test_days is not None:
+        tested = _chosen(recorded, trace, "test_days", rules.test_days)
+        days = days or tuple(np.setdiff1d(np.arange(len(recorded)) + 1, rules.test_days).tolist())
+        if not days:
+            raise TaskError(f"test_days leaves no day of {trace} to train on")
+    trained = _chosen(recorded, trace, "days", days)
+    if tested is not None and any(np.array_equal(x, day) for x in tested for day in trained):
+        raise TaskError("a test day is also a training day; give days and test_days that differ")
+    return rules, trained, tested
+
+
+def _recorded(rules: IovRules, files: Files) -> tuple[IovRules, Files, Array]:
+    """The rules with a centre, the files' absolute paths, and the vehicles on each day."""
+    names = [files] if isinstance(files, str) else files
     paths = [Path(name).expanduser().absolute() for name in names]
-    rules = replace(rules, trace=tuple(map(str, paths)) if len(paths) > 1 else str(paths[0]))
+    files = tuple(map(str, paths)) if len(paths) > 1 else str(paths[0])
     if all(map(is_grid, paths)):
-        vehicles = regrid(read_grids(paths), rules.zones)
-    else:
-        rules, vehicles = _counted_fixes(rules, paths)
-    if rules.days is not None:
-        chosen = np.unique(rules.days)
+        return rules, files, regrid(read_grids(paths), rules.zones)
+    rules, vehicles = _counted_fixes(rules, files, paths)
+    return rules, files, vehicles
+
+
+def _chosen(vehicles: Array, files: Files, key: str, days: Days | None) -> Array:
+    if days is not None:
+        chosen = np.unique(days)
         if chosen[-1] > len(vehicles):
-            raise TaskError(f"days names day {chosen[-1]}, and the trace has {len(vehicles)}")
+            raise TaskError(f"{key} names day {chosen[-1]}, and the trace has {len(vehicles)}")
         vehicles = vehicles[chosen - 1]
     if not vehicles.any():
-        raise TaskError(f"{rules.trace} has no vehicle on the days chosen")
-    return rules, vehicles[vehicles.any(axis=(1, 2))]
+        raise TaskError(f"{files} has no vehicle on the days chosen")
+    busy: Array = vehicles[vehicles.any(axis=(1, 2))]
+    return busy
 
 
-def _counted_fixes(rules: IovRules, paths: list[Path]) -> tuple[IovRules, Array]:
+def _counted_fixes(rules: IovRules, files: Files, paths: list[Path]) -> tuple[IovRules, Array]:
     from ppmarl.envs.traces.fixes import read_trace
     from ppmarl.envs.traces.square import count_vehicles, densest_square
 
@@ -126,12 +157,12 @@ def _counted_fixes(rules: IovRules, paths: list[Path]) -> tuple[IovRules, Array]
     )
     if trace.dropped:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in trace.dropped.items())
-        logging.getLogger(__name__).warning("%s: dropped %s", rules.trace, reasons)
+        logging.getLogger(__name__).warning("%s: dropped %s", files, reasons)
     centre = rules.centre or densest_square(trace.fixes, rules.side)
     vehicles = count_vehicles(trace.fixes, centre, rules.side, rules.zones)
     if not vehicles.any():
         raise TaskError(
-            f"{rules.trace} has no fix in the {rules.side:g} km square around latitude "
+            f"{files} has no fix in the {rules.side:g} km square around latitude "
             f"{centre[0]}, longitude {centre[1]}; set centre=[LAT,LON], or centre=none for the "
             "densest square"
         )

@@ -17,6 +17,22 @@ def observations(network: Network, demand: Array) -> list[Array]:
     return [demand[..., zones].astype(np.float32) for zones in network.covered]
 
 
+def _rewards(city: City, demand: Array, delays: Array) -> Array:
+    """[copies, zones] of demand, and of demand × ms -> [stations, copies].
+
+    A controller is paid for its own zones, whoever serves them, or else for every zone. Its pay is
+    weighted by their share of the requests, as the score is a mean over requests.
+    """
+    paid_for = city.network.ownership
+    if city.rules.rewards == "shared":
+        paid_for = np.ones_like(paid_for)
+    requests, delay, total = paid_for @ demand.T, paid_for @ delays.T, demand.sum(axis=1)
+    # Bounded, so that an overload does not drown the milliseconds at stake in other slots.
+    merit = _NEUTRAL_MS * requests / np.where(delay > 0, delay, 1) - 1
+    rewards: Array = merit * requests / np.where(total > 0, total, 1)
+    return rewards
+
+
 class IovSimulator:
     """An episode is a short spell of training demand, or else a whole day."""
 
@@ -47,14 +63,13 @@ class IovSimulator:
     def advance(self, actions: Sequence[Array]) -> Step:
         """One step, with no restart after the last."""
         network, everyone = self._city.network, self._all_present.shape
-        total = network.total_delay(self.demand, network.split(actions))
-        self.served = self.demand.sum(axis=1)
+        delays = network.zone_delays(self.demand, network.split(actions))
+        total, self.served = delays.sum(axis=1), self.demand.sum(axis=1)
         self.mean_delay = total / np.where(self.served > 0, self.served, 1)
-        # Bounded, so that an overload does not drown the milliseconds at stake in other slots.
-        reward = _NEUTRAL_MS / np.where(self.served > 0, self.mean_delay, _NEUTRAL_MS) - 1
+        rewards = _rewards(self._city, self.demand, delays)
         self._go_to(self.time + 1)
         return Step(
-            rewards=np.broadcast_to(reward, everyone),
+            rewards=rewards,
             observations=self._observations,
             continuing=self._all_present,
             ended=np.full(self._copies, self.time == self._episodes.shape[1]),

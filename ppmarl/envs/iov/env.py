@@ -24,7 +24,7 @@ class IovEnv(SingleEnv[IovSimulator]):
     def __init__(self, city: City) -> None:
         self.city = city
         self.state_space = spaces.Box(0, np.inf, city.network.centres.shape, np.float64)
-        shapes = {f"controller_{n}": zones.shape for n, zones in enumerate(city.network.covered)}
+        shapes = {x: zones.shape for x, zones in zip(city.names, city.network.covered, strict=True)}
         super().__init__(
             {agent: spaces.Box(0, np.inf, shape) for agent, shape in shapes.items()},
             {agent: spaces.Box(0, HIGHEST_BID, shape) for agent, shape in shapes.items()},

@@ -47,6 +47,9 @@ class Network:
                 "of the square's south-west corner: move it, or raise radius or zones"
             )
         self._reach = np.where(in_range, distances, np.inf)
+        nearest = distances == distances.min(axis=0)
+        self.ownership: Array = nearest / nearest.sum(axis=0)
+        """[stations, zones]: a zone's vehicles are the nearest station's customers. Ties share."""
         access = RADIO_MS + MS_PER_KM * distances
         self.cloud_delay: Array = access.min(axis=0) + CLOUD_MS
         self.head_start = [
@@ -72,11 +75,17 @@ class Network:
         """RC: the cloud serves everything."""
         return [np.zeros(len(zones)) for zones in self.covered]
 
-    def total_delay(self, demand: Array, split: Split) -> Array:
-        """Demand × ms, over all zones: [...]. Divide by the demand for the mean."""
-        total: Array = demand @ self.cloud_delay
+    def zone_delays(self, demand: Array, split: Split) -> Array:
+        """Demand × ms, in each zone: [..., zones]."""
+        batch = np.broadcast_shapes(demand.shape[:-1], split[0].shape[:-1])
+        delays: Array = np.tile(self.cloud_delay, (*batch, 1)) * demand
         for shares, zones, head_start in zip(split, self.covered, self.head_start, strict=True):
             served = shares * demand[..., zones]
-            utilisation = served.sum(axis=-1)
-            total = total - served @ head_start + utilisation * queue_delay(utilisation)
+            queue = queue_delay(served.sum(axis=-1, keepdims=True))
+            delays[..., zones] += served * (queue - head_start)
+        return delays
+
+    def total_delay(self, demand: Array, split: Split) -> Array:
+        """Demand × ms, over all zones: [...]. Divide by the demand for the mean."""
+        total: Array = self.zone_delays(demand, split).sum(axis=-1)
         return total

@@ -1,6 +1,6 @@
 """The task's arguments. docs/iov.md explains each."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -14,14 +14,20 @@ Places = Annotated[
 Latitude = Annotated[float, Meta(ge=-89, le=89)]
 Longitude = Annotated[float, Meta(ge=-180, le=180)]
 Day = Annotated[int, Meta(ge=1, le=10**6)]
-TRACE_KEYS = ("days", "centre", "columns", "date_order", "time_zone", "stale_days")
+Files = str | Annotated[tuple[str, ...], Meta(min_length=1)]
+Days = Day | Annotated[tuple[Day, ...], Meta(min_length=1)]
+TEST_KEYS = ("test_trace", "test_days")
+TRACE_KEYS = ("days", *TEST_KEYS, "centre", "columns", "date_order", "time_zone", "stale_days")
 
 
 class IovRules(Struct, frozen=True, forbid_unknown_fields=True):
     """They never hold demand, but some come from a trace. `IovTask` says which are public."""
 
-    trace: str | Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
-    days: Day | Annotated[tuple[Day, ...], Meta(min_length=1)] | None = None
+    rewards: Literal["own", "shared"] = "own"
+    trace: Files | None = None
+    days: Days | None = None
+    test_trace: Files | None = None
+    test_days: Days | None = None
     centre: tuple[Latitude, Longitude] | None = None
     side: Kilometres = SIDE_KM
     zones: Annotated[int, Meta(ge=1, le=32)] = 4

@@ -15,14 +15,15 @@ Act = Callable[[list[Array]], list[Array]]
 
 
 def score_days(act: Act, city: City, days: int, rng: np.random.Generator) -> dict[str, Any]:
-    """On `days` fresh synthetic days, or on that many of a trace's first. Means are by request."""
+    """On `days` fresh synthetic days, or on a trace's first test days. Means are by request."""
     if city.synthetic:
         chosen = (city.whole_days(1, rng)[0] for _ in range(days))
     else:
-        chosen = (city.demand(day) for day in city.vehicles[:days])
+        chosen = (city.demand(day) for day in city.scored_vehicles[:days])
     measured = [_measure_day(act, city, day) for day in chosen]
     totals = {key: np.array([day[key] for day in measured]) for key in measured[0]}
     demand = totals.pop("demand")
+    own_demand, own_delay = (totals.pop(key).sum(axis=0) for key in ("own_demand", "own_delay"))
 
     def means(slots: Array) -> dict[str, float]:
         return {key: float(x[:, slots].sum() / demand[:, slots].sum()) for key, x in totals.items()}
@@ -36,6 +37,11 @@ def score_days(act: Act, city: City, days: int, rng: np.random.Generator) -> dic
         "standard_error": float(residuals.std(ddof=1) / math.sqrt(count)) if count > 1 else None,
         "higher_is_better": False,
         "episodes": count,
+        "agent_scores": {
+            name: float(delay / requests)
+            for name, delay, requests in zip(city.names, own_delay, own_demand, strict=True)
+            if requests
+        },
         "oracle": overall["oracle"],
         "baselines": {name: overall[name] for name in ("DB", "RC")},
         "demand": "synthetic" if city.synthetic else "trace",
@@ -56,5 +62,8 @@ def _measure_day(act: Act, city: City, demand: Array) -> dict[str, Array]:
         "DB": network.nearest_split(),
         "RC": network.cloud_split(),
     }
-    delays = {name: network.total_delay(demand, split) for name, split in splits.items()}
-    return delays | {"demand": demand.sum(axis=1)}
+    by_zone = {name: network.zone_delays(demand, split) for name, split in splits.items()}
+    return {name: x.sum(axis=1) for name, x in (by_zone | {"demand": demand}).items()} | {
+        "own_demand": network.ownership @ demand.sum(axis=0),
+        "own_delay": network.ownership @ by_zone["score"].sum(axis=0),
+    }

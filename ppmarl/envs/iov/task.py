@@ -11,7 +11,7 @@ import numpy as np
 from ppmarl.arrays import Array
 from ppmarl.envs.iov.city import TRAINING_STEPS, City
 from ppmarl.envs.iov.core import IovSimulator
-from ppmarl.envs.iov.rules import TRACE_KEYS
+from ppmarl.envs.iov.rules import TEST_KEYS, TRACE_KEYS
 from ppmarl.errors import ConfigError
 from ppmarl.simulation.scoring import EVALUATION_STREAM, Act, Score, with_error
 from ppmarl.simulation.simulator import Simulator, TaskSpec
@@ -27,24 +27,30 @@ _ANY_LEARNER: Settings = {
     "reward_range": (-1.0, 1.0),
     "episode_steps": TRAINING_STEPS,
     "eval_episodes": _EVERY_DAY,
+    "steps_per_update": 1,
+    "hidden": (32, 32),
+    "optimiser": "soap",
 }
 _BY_LEARNER: dict[str, Settings] = {
     "off-policy": {
-        "updates": 300, "decay_updates": 300, "copies": 1024, "steps_per_update": 1,
-        "memory_rows": 16_384, "actor_lr": 6e-3, "critic_lr": 1.2e-2, "target_rate": 0.3,
-        "exploration": 0.4, "exploration_updates": 30, "action_penalty": 5e-4,
+        "updates": 240, "decay_updates": 240, "copies": 2048, "memory_rows": 16_384,
+        "local_steps": 4, "actor_every": 1, "actor_lr": 6e-3, "critic_lr": 1.2e-2,
+        "target_rate": 0.3, "exploration": 0.3, "exploration_updates": 120, "action_penalty": 5e-4,
     },
-    "on-policy": {"copies": 512, "steps_per_update": TRAINING_STEPS},
+    "on-policy": {
+        "updates": 150, "decay_updates": 150, "copies": 4096, "epochs": 2, "minibatches": 2,
+        "actor_lr": 6e-3, "critic_lr": 6e-3,
+    },
 }  # fmt: skip
 
 
 class IovTask(Task):
-    simulated = shared_reward = tuned = True
+    simulated = tuned = True
     score_label = "Mean delay, ms"
 
     def __init__(self, city: City, agents: Sequence[AgentSpec]) -> None:
         super().__init__(TaskSpec("iov", tuple(agents)), msgspec.to_builtins(city.rules))
-        self.city = city
+        self.city, self.shared_reward = city, city.rules.rewards == "shared"
 
     @property
     def public_arguments(self) -> Settings:
@@ -54,15 +60,17 @@ class IovTask(Task):
     @property
     def private_scores(self) -> tuple[str, ...]:
         # For one vehicle, the cloud's delay alone gives its distance from a station.
-        return () if self.city.synthetic else ("by_hour", "baselines", "episodes")
+        return () if self.city.synthetic else ("by_hour", "baselines", "agent_scores", "episodes")
 
     @property
     def score_disclosure(self) -> str:
         if self.city.synthetic:
             return super().score_disclosure
+        held_out = self.city.test_vehicles is not None
+        days = "the trace's test days" if held_out else "the very days that were trained on"
         return (
-            "The score and the optimum are means over the very days that were trained on, and are "
-            "not protected: with few vehicles, they hint at how far from a station those drove."
+            f"The score and the optimum are means over {days}, and are not protected: with few "
+            "vehicles, they hint at how far from a station those drove."
         )
 
     @property
@@ -81,7 +89,11 @@ class IovTask(Task):
                 "give all three with --env-arg (centre=none and fleet=none take them from the "
                 "trace), or trace=none for the synthetic city"
             )
-        outdated = () if "trace" not in given else ("days",) if given["trace"] else TRACE_KEYS
+        outdated: tuple[str, ...] = ()
+        if "trace" in given:
+            outdated = ("days", *TEST_KEYS) if given["trace"] else TRACE_KEYS
+        elif {"days", "test_trace"} & {*given}:
+            outdated = TEST_KEYS
         return {key: value for key, value in stored.items() if key not in outdated} | given
 
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
@@ -96,7 +108,7 @@ class IovTask(Task):
         return IovSimulator(self.city, copies, seed)
 
     def usual_episodes(self, setting: int) -> int:
-        return setting if self.city.synthetic else len(self.city.vehicles)
+        return setting if self.city.synthetic else len(self.city.scored_vehicles)
 
     def score(self, act: Act, episodes: int, seed: int, workers: int = 1) -> Score:
         from ppmarl.envs.iov.scoring import score_days
@@ -115,6 +127,7 @@ class IovTask(Task):
         days = f"{count} {score['demand']} day{'s' * (count > 1)}"
         return [
             ("Mean delay", f"{with_error(score, '.2f')} ms over {days}"),
+            *((f"  {name}'s zones", f"{x:.2f} ms") for name, x in score["agent_scores"].items()),
             ("Optimum", f"{best:.2f} ms; the policy is {score['score'] / best - 1:.1%} above it"),
             ("Nearest station (DB)", f"{score['baselines']['DB']:.2f} ms"),
             ("Cloud only (RC)", f"{score['baselines']['RC']:.2f} ms"),
