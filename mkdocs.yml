@@ -42,6 +42,7 @@ nav:
   - Overview: README.md
   - Learn:
       - docs/how-it-works.md
+      - docs/learners.md
       - docs/glossary.md
   - Use:
       - docs/tasks.md
@@ -50,6 +51,7 @@ nav:
       - docs/federation.md
       - docs/privacy.md
       - docs/byzantine.md
+      - docs/compare.md
       - docs/sweeps.md
       - docs/audit.md
       - docs/iov.md
@@ -77,7 +79,7 @@ nav:
   - Results:
       - usecases/drone/README.md
       - usecases/iov/README.md
-      - usecases/pettingzoo/README.md
+      - usecases/benchmarks/README.md
       - usecases/peers/README.md
       - usecases/federation/README.md
       - usecases/byzantine/README.md

@@ -10,6 +10,7 @@ from ppmarl.errors import PpmarlError
 
 if TYPE_CHECKING:
     from ppmarl import envs, robust, schemes
+    from ppmarl.comparison.arms import compare
     from ppmarl.runs.evaluation import evaluate
     from ppmarl.runs.export import export
     from ppmarl.runs.policy import Policy, load_policy
@@ -22,6 +23,7 @@ __all__ = [
     "PpmarlError",
     "Recorder",
     "Run",
+    "compare",
     "envs",
     "evaluate",
     "export",
@@ -34,6 +36,7 @@ _HOMES = {
     "Policy": "ppmarl.runs.policy:Policy",
     "Recorder": "ppmarl.runs.recorder:Recorder",
     "Run": "ppmarl.runs.training:Run",
+    "compare": "ppmarl.comparison.arms:compare",
     "envs": "ppmarl.envs:",
     "evaluate": "ppmarl.runs.evaluation:evaluate",
     "export": "ppmarl.runs.export:export",

@@ -1,8 +1,14 @@
 """The errors that bad input raises. The CLI prints their message and exits 2."""
 
+from typing import Any
+
 
 class PpmarlError(Exception):
     """Bad input; the message names the cause."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Skips a subclass's constructor, so that any error survives the trip from a worker."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class ConfigError(PpmarlError, ValueError):
@@ -45,9 +51,6 @@ class DivergenceError(PpmarlError):
             f"{agent}'s networks diverged in update {update}, and the last checkpoint is from "
             "before that; lower actor_lr and critic_lr, or check your own modules for NaN"
         )
-
-    def __reduce__(self) -> tuple[type[PpmarlError], tuple[str]]:
-        return PpmarlError, (str(self),)  # So that it survives the trip from a sweep's worker.
 
 
 class TeamError(PpmarlError):

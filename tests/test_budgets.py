@@ -92,7 +92,7 @@ def test_controls_get_the_private_learners_settings(env, arms):
 
 
 def test_a_key_is_refused_where_it_would_be_ignored_and_passed_on_where_several_run():
-    with pytest.raises(ConfigError, match="ddpg cannot use average_every = 5.*use algo fedavg"):
+    with pytest.raises(ConfigError, match=r"ddpg cannot use average_every = 5.*use algo fedavg"):
         make_plan("drone", {"algo": "ddpg", "average_every": 5})
     given, arms = {"epochs": 2, "rows": 8, "average_every": 5}, ["ppo", "ddpg"]
     assert settings_for("ppo", given, arms) == {"algo": "ppo", "epochs": 2, "average_every": 5}

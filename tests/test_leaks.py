@@ -77,7 +77,7 @@ def others_total(parties, round_id):
 
 
 def r_squared(view, truth):
-    """The attacker learns from half of the rows, with their true rewards, and is scored on the rest."""
+    """The attacker learns from half of the rows and their true rewards. The rest score it."""
     view, truth = (((x - x.mean()) / x.std())[:, None] for x in (view, truth))
     known, held_out = slice(0, None, 2), slice(1, None, 2)
     guesses = (x(view[known], truth[known], view[held_out]) for x in (ridge, nearest_neighbours))

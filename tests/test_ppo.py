@@ -105,6 +105,7 @@ def test_one_agents_update_equals_the_papers_equations(continuous):
         "actor_lr": 0.03,
         "critic_lr": 0.01,
         "clip_ratio": 0.1,
+        "logit_penalty": 0,
         "optimiser": "adam",
         "adam_betas": (0.9, 0.999),
         "max_gradient_norm": 0.5,

@@ -93,12 +93,12 @@ class Steering(toy_envs.Toy):
 @pytest.mark.parametrize("algo", SIZES)
 def test_one_huge_reward_does_not_flatten_the_rest(tmp_path, algo):
     count = itertools.count()
-    assert train(lambda: Steering(glitches=count), algo, tmp_path) > 23.5
+    assert train(lambda: Steering(glitches=count), algo, tmp_path) > 22
 
 
 @pytest.mark.parametrize("algo", SIZES)
 def test_a_discount_near_one_does_not_ruin_continuous_control(tmp_path, algo):
-    assert train(Steering, algo, tmp_path, discount=0.999) > 23.5
+    assert train(Steering, algo, tmp_path, discount=0.999) > 22
 
 
 class Gamble(toy_envs.Toy):

@@ -61,6 +61,8 @@ class Algorithm(ABC):
     sums_rewards: ClassVar[bool] = True
     """Its members' rewards are in what teammates read, so they get cover."""
     federates: ClassVar[bool] = True
+    controls: ClassVar[Mapping[str, str]] = {}
+    """For `compare`, the algorithms with its learner that train "alone" and on "pooled" data."""
     schedules: ClassVar[tuple[str, ...]] = ("decay_updates",)
     """Settings that count updates, and so follow a budget in `steps`."""
 
@@ -152,6 +154,7 @@ class Alone(Algorithm):
     """Put first among an algorithm's bases, it makes the control in which nobody sends anything."""
 
     sums_rewards = federates = False
+    controls: ClassVar[Mapping[str, str]] = {}
 
     def link(self, party: Party, session: Session, index: int) -> Link:
         return Link(party, session, index)

@@ -9,6 +9,7 @@ The team's value is Q = f(q_1, …, q_N), where each member has its own q_i(o_i,
 With a link to nobody, this is DDPG.
 """
 
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -134,6 +135,7 @@ class ActorCritic(ActorLearner):
 
 class PPMARL(ReplayAlgorithm):
     settings = (*Algorithm.settings, CriticSettings, SgdSettings, ReplaySettings, OffPolicySettings)
+    controls: ClassVar[Mapping[str, str]] = {"alone": "ddpg", "pooled": "maddpg"}
 
     def learner(self, member: Member) -> Learner:
         return ActorCritic(member)

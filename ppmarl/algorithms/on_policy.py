@@ -31,6 +31,7 @@ class PPO(Algorithm):
     settings = (*Algorithm.settings, CriticSettings, PpoSettings)
     fixed: ClassVar[Mapping[str, Any]] = {"network": DEFAULT_NETWORK}
     consented = ("share_weights",)
+    controls: ClassVar[Mapping[str, str]] = {"alone": "ippo", "pooled": "mappo"}
 
     def defaults(self, task: Task, given: Mapping[str, Any]) -> Settings:
         return on_policy_defaults(task, given)

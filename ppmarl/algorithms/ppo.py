@@ -172,7 +172,10 @@ class PpoLearner(Learner):
         ratio = (log_prob - rows.old_log_prob).clamp(max=_LARGEST_LOG_RATIO).exp()
         clipped = ratio.clamp(1 - settings.clip_ratio, 1 + settings.clip_ratio)
         surrogate = torch.minimum(ratio * rows.advantage, clipped * rows.advantage)
-        actor_losses = -(surrogate + settings.entropy_bonus * decay * entropy) * rows.present[:, 0]
+        # Entropy's pull vanishes as a choice becomes certain, which it may too soon. This does not.
+        penalty = settings.logit_penalty * outputs.square().mean(dim=-1)
+        exploring = decay * (settings.entropy_bonus * entropy - penalty)
+        actor_losses = -(surrogate + exploring) * rows.present[:, 0]
         self.policy.step(actor_losses, self.rates.actor_lr * decay, settings.max_gradient_norm)
 
         values, _ = _run(

@@ -16,6 +16,7 @@ class PpoSettings(Struct, frozen=True, kw_only=True):
     gae_lambda: Annotated[float, Meta(ge=0, le=1)] = 0.9
     clip_ratio: Share = 0.2
     entropy_bonus: Amount = 0.02
+    logit_penalty: Amount = 2e-3
     max_gradient_norm: Amount = 10.0
     initial_std: Positive = 0.6
     scoring: Literal["better", "greedy", "sampled"] = "better"
@@ -27,7 +28,7 @@ _ANY: Settings = {
     "hidden": (128, 128), "discount": 0.97, "actor_lr": 2e-3, "critic_lr": 2e-3,
     "optimiser": "soap", "adam_betas": (0.9, 0.99),
 }  # fmt: skip
-_CONTINUOUS: Settings = {"entropy_bonus": 0.0}
+_CONTINUOUS: Settings = {"entropy_bonus": 0.0, "logit_penalty": 0.0}
 _FEWEST_UPDATES, _FEWEST_STEPS = 16, 8
 
 

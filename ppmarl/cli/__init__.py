@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import ppmarl
-from ppmarl.cli import audit, bench, federation, runs, schemes, studies, sweep, traces
+from ppmarl.cli import audit, bench, compare, federation, runs, schemes, studies, sweep, traces
 from ppmarl.errors import PpmarlError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(runs.train)
 app.command()(runs.evaluate)
 app.command()(runs.export)
+app.command()(compare.compare)
 app.command()(sweep.sweep)
 app.command()(audit.audit)
 app.command()(audit.canaries)

@@ -1,5 +1,7 @@
 """`ppmarl sweep`."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +21,18 @@ from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, prin
 from ppmarl.cli.runs import INTERRUPTED
 
 _COLUMNS = {"score": "Score", "oracle": "Oracle", "cpu_seconds": "CPU seconds"}
+ResumableFolder = Annotated[Path | None, Option(metavar="DIR", help="By default, under runs/.")]
+
+
+@contextmanager
+def many_runs() -> Iterator[Callable[[int, int], None]]:
+    """Gives a function that shows how many have finished."""
+    try:
+        with only_results_on_stdout():
+            yield lambda done, runs: typer.echo(f"finished {done}/{runs}", err=True)
+    except KeyboardInterrupt:
+        typer.echo("interrupted; the same command resumes", err=True)
+        raise typer.Exit(INTERRUPTED) from None
 
 
 def _values(text: str) -> list[Any]:
@@ -37,23 +51,16 @@ def sweep(
     seeds: Annotated[int, Option(help="For each combination, counting up from --seed.")] = 3,
     workers: Workers = None,
     scheduler: Scheduler = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="By default, under runs/.")] = None,
+    out: ResumableFolder = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train over seeds and settings, and give means with 95% intervals. Run it again to resume."""
     from ppmarl.runs.sweep import Estimate, repeatable_folder, sweep_grid
 
-    def show(done: int, runs: int) -> None:
-        typer.echo(f"finished {done}/{runs}", err=True)
-
     varied = {key: _values(text) for key, text in split_pairs("--vary", vary).items()}
     folder = out or repeatable_folder("sweep", env, settings)
-    try:
-        with only_results_on_stdout():
-            rows = sweep_grid(env, folder, varied, settings, seeds, scheduler or workers, show)
-    except KeyboardInterrupt:
-        typer.echo("interrupted; the same command resumes", err=True)
-        raise typer.Exit(INTERRUPTED) from None
+    with many_runs() as show:
+        rows = sweep_grid(env, folder, varied, settings, seeds, scheduler or workers, show)
     if as_json:
         print_json({"rows": rows, "out": str(folder)})
         return

@@ -57,7 +57,7 @@ class World(Party):
                 outcome = rewards[n], step.observations[n], step.continuing[n], step.ended
                 self.send(address, Outcome(*outcome))
             if (finished := self._tally.add(step)).size:
-                scores += finished.mean(axis=0).tolist()
+                scores += [x for x in finished.mean(axis=0).tolist() if not np.isnan(x)]
             self.steps += len(step.ended)
             self._starting = step.ended.copy()
         self.episodes += len(scores)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ppmarl.algorithms import Algorithm
+from ppmarl.algorithms.presets import is_continuous
 from ppmarl.config import Config, as_stored, check_keys, keys_of
 from ppmarl.errors import ConfigError
 from ppmarl.plugins import with_plug_ins
@@ -41,7 +42,20 @@ def load_algorithm(name: Any) -> Algorithm:
 
 
 def default_algorithm(task: Task, given: Mapping[str, Any]) -> str:
-    return PRIVATE[0]
+    """The private learner that suits the task, unless only the other takes what is `given`."""
+    off_policy, on_policy = PRIVATE
+    reads_actions = given.get("critic_module") and not given.get("recurrent")
+    if task.spec.logged_steps or given.get("dp") == "sgd" or reads_actions:
+        return off_policy
+    kind = task.learner or ("off-policy" if is_continuous(task.spec) else "on-policy")
+    ranked = PRIVATE if kind == "off-policy" else (on_policy, off_policy)
+
+    def refused(name: str) -> int:
+        algorithm = load_algorithm(name)
+        unused = given.keys() - keys_used(algorithm)
+        return sum((key, given[key]) not in algorithm.fixed.items() for key in unused)
+
+    return min(ranked, key=refused)
 
 
 @functools.cache

@@ -9,6 +9,8 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
+import cloudpickle
+
 from ppmarl.errors import ConfigError, PpmarlError
 
 Key = TypeVar("Key")
@@ -34,12 +36,20 @@ def _print_to_stderr() -> None:
     sys.stdout = sys.stderr
 
 
+def _unpacked(function: Callable[..., Result], arguments: bytes) -> Result:
+    """The standard pickle cannot carry a lambda, and a task's factory may be one."""
+    return function(*cloudpickle.loads(arguments))
+
+
 def _on_processes(
     function: Callable[..., Result], jobs: Mapping[Key, tuple[Any, ...]], count: int
 ) -> Iterator[tuple[Key, Result]]:
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _print_to_stderr)
     try:
-        keys = {pool.submit(function, *arguments): key for key, arguments in jobs.items()}
+        keys = {
+            pool.submit(_unpacked, function, cloudpickle.dumps(arguments)): key
+            for key, arguments in jobs.items()
+        }
         yield from ((keys[future], future.result()) for future in as_completed(keys))
     except BrokenProcessPool as error:
         raise PpmarlError("a worker was killed; the same command resumes") from error

@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from ppmarl.errors import ConfigError, RunFolderError
+from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
+from ppmarl.protocol.party import WORLD
 from ppmarl.runs.algorithms import settings_for
+from ppmarl.runs.metrics import read_curve
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.pools import Workers, in_parallel
 from ppmarl.runs.private import PrivateFolder, with_public_arguments
+from ppmarl.runs.tasks import EnvSource, name_of
 from ppmarl.runs.training import train
 from ppmarl.storage import write_atomically
 
@@ -25,6 +28,7 @@ Summary = dict[str, Any]
 RunKey = tuple[Any, ...]
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 100
+_CURVE_POINTS = 50
 _TASK_ARGUMENT = "env_args."
 _AVERAGED = ("score", "oracle", "cpu_seconds", "bytes_per_update")
 
@@ -54,11 +58,22 @@ def finish_run(env: str, out: Path, settings: Mapping[str, Any]) -> Summary:
 
 
 def _finish_for_sharing(
-    env: str, out: Path, settings: Mapping[str, Any]
-) -> tuple[Summary, list[str], Sequence[str]]:
+    env: EnvSource, out: Path, settings: Mapping[str, Any], curves: bool
+) -> tuple[Summary, list[str], Sequence[str]] | PpmarlError:
     """The summary, the names of the task's public arguments, and those of its private scores."""
-    run = train(env, out=out, resume=True, **settings)
-    return run.summary, list(run.task.public_arguments), run.task.private_scores
+    try:
+        run = train(env, out=out, resume=True, **settings)
+    except PpmarlError as error:
+        return error
+    summary = run.summary | ({"curve": _coarse_curve(run.path / WORLD)} if curves else {})
+    return summary, list(run.task.public_arguments), run.task.private_scores
+
+
+def _coarse_curve(folder: Path) -> list[list[float]]:
+    """[steps, score] pairs, each a mean over consecutive updates."""
+    points = np.transpose(read_curve(folder, along="steps"))
+    parts = np.array_split(points, min(len(points), _CURVE_POINTS)) if len(points) else []
+    return [part.mean(axis=0).tolist() for part in parts]
 
 
 def repeatable_folder(command: str, env: str, options: Any) -> Path:
@@ -76,24 +91,34 @@ def run_folder(out: Path, key: RunKey) -> Path:
 
 
 def sweep(
-    runs: Mapping[RunKey, tuple[str, Mapping[str, Any]]],
+    runs: Mapping[RunKey, tuple[EnvSource, Mapping[str, Any]]],
     out: Path,
     workers: Workers = None,
     progress: Callable[[int, int], None] | None = None,
+    *,
+    failures: dict[RunKey, PpmarlError] | None = None,
+    curves: bool = False,
 ) -> dict[RunKey, Summary]:
     """{key: (task, settings)} -> {key: summary}. A run's folder is named after its key.
 
     Each result is written here as it arrives, so a cluster's workers need not share this disk.
+    Given `failures`, a run that fails is noted there, and the others go on.
     """
     done, jobs = {}, {}
-    asked = {key: json.loads(json.dumps(run, default=str)) for key, run in runs.items()}
+    asked = {key: json.loads(json.dumps(run, default=_as_text)) for key, run in runs.items()}
     results = {key: Path(f"{run_folder(out, key)}.json") for key in runs}
     for key, (env, settings) in runs.items():
         if results[key].exists():
             done[key] = _read_result(results[key], asked[key])
         else:
-            jobs[key] = env, run_folder(out.absolute(), key), settings
-    for key, (summary, public, private_scores) in in_parallel(_finish_for_sharing, jobs, workers):
+            jobs[key] = env, run_folder(out.absolute(), key), settings, curves
+    for key, outcome in in_parallel(_finish_for_sharing, jobs, workers):
+        if isinstance(outcome, PpmarlError):
+            if failures is None:
+                raise outcome
+            failures[key] = outcome
+            continue
+        summary, public, private_scores = outcome
         out.mkdir(parents=True, exist_ok=True)
         env, settings = asked[key]
         whole = {"asked": asked[key], "summary": summary}
@@ -108,7 +133,12 @@ def sweep(
         done[key] = summary
         if progress:
             progress(len(done), len(runs))
-    return {key: done[key] for key in runs}
+    return {key: done[key] for key in runs if key in done}
+
+
+def _as_text(value: Any) -> str:
+    """A function's own text holds its address, which differs in the next process."""
+    return name_of(value) if callable(value) else str(value)
 
 
 def _read_result(path: Path, asked: Any) -> Summary:

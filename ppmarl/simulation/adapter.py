@@ -17,6 +17,8 @@ from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.simulation.video import Film, render
 
 Factory = Callable[[], Any]
+_SHORTEST_STAGGERED = 100
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, for any number of copies.
 
 
 def make(factory: Factory) -> Any:
@@ -31,9 +33,11 @@ def discard(env: Any) -> None:
 
 
 class _Copy:
-    def __init__(self, api: Api, index: int, seeds: Seeds) -> None:
+    def __init__(self, api: Api, index: int, seeds: Seeds, staggered: bool) -> None:
         self.api, self._index, self._seeds = api, index, seeds
-        self.episode = self.age = 0
+        self._phase = staggered * index * _GOLDEN % 1
+        self.episode = self.age = self.first_length = 0
+        self.cut = False
 
     def begin(self, episode: int) -> None:
         api, self.episode, self.age = self.api, episode, 0
@@ -56,8 +60,11 @@ class _Copy:
         except Exception as error:
             raise _blamed(error, f"at step {self.age} of an episode") from error
         self.continuing = api.acting.union(api.cut_short) if api.cut_short else api.acting
-        if self.age == LONGEST_EPISODE:
-            api.over = True
+        long = self.episode == 1 and self.first_length >= _SHORTEST_STAGGERED
+        self.cut = long and not api.over and self.age == int(self._phase * self.first_length)
+        api.over = api.over or self.cut or self.age == LONGEST_EPISODE
+        if not self.episode:
+            self.first_length = self.age
 
     def _check(self) -> None:
         api = self.api
@@ -83,15 +90,20 @@ class ParallelSimulator:
         seeds: int | Seeds,
         agents: Sequence[AgentSpec] = (),
         film: Film | None = None,
+        staggered: bool = False,
     ) -> None:
-        """A range of `copies` is one worker's share. A `film` follows the first of them."""
+        """A range of `copies` is one worker's share. A `film` follows the first of them.
+
+        If `staggered`, long second episodes are truncated at different steps. Otherwise copies
+        keep in step, and each rollout shows only one part of an episode.
+        """
         self._seeds = PublicSeeds(seeds) if isinstance(seeds, int) else seeds
         self._copies: list[_Copy] = []
         self._history: deque[Sequence[Array]] = deque()
         self.film = film
         try:
             for index in range(copies) if isinstance(copies, int) else copies:
-                self._copies.append(_Copy(adapt(make(factory)), index, self._seeds))
+                self._copies.append(_Copy(adapt(make(factory)), index, self._seeds, staggered))
             apis = [copy.api for copy in self._copies]
             if len({id(getattr(api.env, "unwrapped", api.env)) for api in apis}) < len(apis):
                 raise TaskError("the factory gave the same environment twice")
@@ -174,7 +186,8 @@ class ParallelSimulator:
         self._advance(range(len(copies)), actions)
         rewards, continuing = self._rewards(), self._marks([copy.continuing for copy in copies])
         over = [copy.api.over for copy in copies]
-        step = Step(rewards, self._flat, continuing, np.array(over), rewards)
+        points = np.where([copy.cut for copy in copies], np.nan, rewards)
+        step = Step(rewards, self._flat, continuing, np.array(over), points)
         if any(over):
             self._restart_ended()
         if self._seeds.repeatable:
@@ -190,13 +203,15 @@ class ParallelSimulator:
         if not self._seeds.repeatable:
             return {}
         actions = {str(n): np.array([x[n] for x in self._history]) for n in range(len(self._ids))}
-        places = np.array([(copy.episode, copy.age) for copy in self._copies])
+        places = np.array([(copy.episode, copy.age, copy.first_length) for copy in self._copies])
         return {"places": places, "actions": actions}
 
     def load_state_dict(self, state: State) -> None:
         if not state or not self._seeds.repeatable:
             return
-        episodes, ages = state["places"].T.tolist()
+        episodes, ages, *lengths = state["places"].T.tolist()
+        for copy, length in zip(self._copies, *lengths, strict=True) if lengths else ():
+            copy.first_length = length
         self._restart(dict(enumerate(episodes)))
         by_agent = (state["actions"][str(agent)] for agent in range(len(self._ids)))
         self._history = deque(zip(*by_agent, strict=True))

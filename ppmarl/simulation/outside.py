@@ -110,7 +110,10 @@ class OutsideTask(Task):
         if self._make_batched:
             return BatchedSimulator(self._make_batched(), copies, seed, agents, film)
         seeds = self.secret_seeds if seed is None else PublicSeeds(seed)
-        open_copies = partial(ParallelSimulator, factory, seeds=seeds, agents=agents, film=film)
+        training = seed is None or seed < EVALUATION_STREAM
+        open_copies = partial(
+            ParallelSimulator, factory, seeds=seeds, agents=agents, film=film, staggered=training
+        )
         if self.isolated or workers > 1:
             workers = copies if self.isolated else min(workers, copies)
             return WorkerSimulator(open_copies, copies, workers, fresh=self._prober.needs.fresh)

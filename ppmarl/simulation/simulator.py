@@ -33,7 +33,7 @@ class Step(NamedTuple):
     observations: list[Array]  # Per agent, [copies, width].
     continuing: Array  # [agents, copies]: the next state has a value. False on termination.
     ended: Array  # [copies]: the episode is over.
-    points: Array  # [agents, copies]: what this step adds to the score.
+    points: Array  # [agents, copies]: what this step adds to the score. NaN voids the episode's.
 
 
 class Simulator(Protocol):

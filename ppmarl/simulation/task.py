@@ -22,6 +22,8 @@ class Task:
     simulated: ClassVar[bool] = False
     shared_reward: bool = False
     """Its agents are known to be one team, and all are paid alike."""
+    learner: ClassVar[str | None] = None
+    """The kind that suits it, "off-policy" or "on-policy". If None, its actions decide."""
     tuned: ClassVar[bool] = False
     """Its `defaults` are whole, and replace those for its kind of task."""
     score_label: ClassVar[str] = "Score per episode"

@@ -90,9 +90,9 @@ class WorkerSimulator:
         each = [[own[share] for own in actions] for share in self._shares]
         steps, seen = zip(*self._ask("step", each), strict=True)
         self._seen = _joined_seen(seen)
-        rewards = np.hstack([step.rewards for step in steps])
-        after = _joined_seen([(step.observations, step.continuing) for step in steps])
-        return Step(rewards, *after, np.hstack([step.ended for step in steps]), rewards)
+        rewards, observations, continuing, ended, points = zip(*steps, strict=True)
+        after = _joined_seen(list(zip(observations, continuing, strict=True)))
+        return Step(np.hstack(rewards), *after, np.hstack(ended), np.hstack(points))
 
     def state_dict(self) -> State:
         """As one process would write it, so that a run can resume with any number of workers."""

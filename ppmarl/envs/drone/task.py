@@ -35,6 +35,7 @@ _FRAME_MS, _PAUSE_MS = 300, 900
 
 class DroneTask(Task):
     simulated = tuned = True
+    learner = "off-policy"
 
     def __init__(
         self, rules: DroneRules, agents: Sequence[AgentSpec], demand: Demand | None = None

@@ -46,6 +46,7 @@ _BY_LEARNER: dict[str, Settings] = {
 
 class IovTask(Task):
     simulated = tuned = True
+    learner = "off-policy"
     score_label = "Mean delay, ms"
 
     def __init__(self, city: City, agents: Sequence[AgentSpec]) -> None:

@@ -131,9 +131,17 @@ class LowRankCritic(GlobalCritic):
         return Evaluation(error, slopes, statistics=statistics)
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        n = self.shape.inputs
-        directions = rng.uniform(-0.5, 0.5, (self.rank, n)) / n
-        return super().initial_weights(rng) | {"directions": directions}
+        """With a vector q, each square starts on one entry of every member's, after the first.
+
+        That is V = Σ v_i + Σ_k ±(Σ_i u_ik)², whose local critics can learn any bilinear value.
+        """
+        n, size = self.shape.inputs, self.shape.q_size
+        if size == 1:
+            directions = rng.uniform(-0.5, 0.5, (self.rank, n)) / n
+            return super().initial_weights(rng) | {"directions": directions}
+        entries = np.arange(n) % size
+        chosen = entries == 1 + np.arange(self.rank)[:, None] % (size - 1)
+        return {"linear": 1.0 - chosen.any(axis=0), "directions": chosen / self.shape.agents}
 
     def constrain(self, weights: Weights) -> Weights:
         directions = within_unit_l1(weights["directions"], axis=1)

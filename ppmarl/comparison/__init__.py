@@ -1,0 +1,1 @@
+"""Whether training together pays, and for whom."""

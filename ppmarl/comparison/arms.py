@@ -1,0 +1,99 @@
+"""`ppmarl.compare`: random play, and one learner trained alone, privately and on pooled data."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppmarl.comparison.report import render_page
+from ppmarl.comparison.statistics import ARMS, Comparison, summarise
+from ppmarl.config import given_settings
+from ppmarl.errors import ConfigError, PpmarlError
+from ppmarl.runs.algorithms import PRIVATE, keys_used, load_algorithm
+from ppmarl.runs.planning import Plan, make_plan
+from ppmarl.runs.pools import Workers
+from ppmarl.runs.sweep import RunKey, repeatable_folder, sweep
+from ppmarl.runs.tasks import EnvSource
+from ppmarl.simulation.scoring import Score
+from ppmarl.simulation.simulator import random_actions
+from ppmarl.simulation.task import Settings
+from ppmarl.storage import fresh_folder, write_atomically
+
+_MOST_SEEDS = 1000
+
+
+def compare(
+    env: EnvSource,
+    *,
+    seeds: int = 3,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    workers: Workers = 1,
+    progress: Callable[[int, int], None] | None = None,
+    **settings: Any,
+) -> Comparison:
+    """Train each arm over `seeds`, and give what `comparison.json` in `out` then holds.
+
+    `env` and `settings` are as for `train`, and describe the private arm. `workers` counts local
+    processes, or is a Dask scheduler's address. Calling again with the same `out` resumes.
+    """
+    if not isinstance(seeds, int) or not 1 <= seeds <= _MOST_SEEDS:
+        raise ConfigError(f"seeds must be from 1 to {_MOST_SEEDS:,}, and it is {seeds!r}")
+    given = given_settings(settings, config)
+    plan = make_plan(env, given)
+    if not plan.task.simulated:
+        raise ConfigError("compare needs a simulator to score on, and logs have none")
+    if not plan.algorithm.controls:
+        raise ConfigError(
+            f"algo {given['algo']} has no controls to compare it with; use {' or '.join(PRIVATE)}"
+        )
+    # Two functions can share a name, so only a named task may find an earlier folder by itself.
+    if out is None:
+        named = isinstance(env, str)
+        out = repeatable_folder("compare", str(env), given) if named else fresh_folder("compare")
+    arms, first = _settings_by_arm(plan, given), plan.session.config.run.seed
+    runs: dict[RunKey, tuple[EnvSource, Settings]] = {
+        (arm, f"seed={seed}"): (env, own | {"seed": seed})
+        for seed in range(first, first + seeds)
+        for arm, own in arms.items()
+    }
+    failures: dict[RunKey, PpmarlError] = {}
+    done = sweep(runs, Path(out), workers, progress, failures=failures, curves=True)
+    if not done:
+        raise next(iter(failures.values()))
+    results = {arm: [x for key, x in done.items() if key[0] == arm] for arm in ARMS}
+    errors = {key[0]: str(error) for key, error in failures.items()}
+    comparison = {
+        "task": plan.task.spec.name,
+        "algo": arms["private"]["algo"],
+        "seeds": seeds,
+        "score_label": plan.task.score_label,
+        **summarise(results | {"random": [_random_play(plan)]}, errors),
+        "out": str(out),
+    }
+    write_atomically(Path(out, "comparison.json"), json.dumps(comparison, indent=2).encode())
+    write_atomically(Path(out, "comparison.html"), render_page(comparison).encode())
+    return comparison
+
+
+def _settings_by_arm(plan: Plan, given: Settings) -> dict[str, Settings]:
+    """The controls get what the private arm's defaults came to, since those depend on privacy."""
+    config = plan.session.config
+    resolved = {key: x for key, x in config.flat().items() if key != "env_args"} | given
+    arms = {"private": given | {"algo": config.run.algo}}
+    for arm, name in plan.algorithm.controls.items():
+        used = keys_used(load_algorithm(name))
+        arms[arm] = {key: x for key, x in resolved.items() if key in used} | {"algo": name}
+    return arms
+
+
+def _random_play(plan: Plan) -> Score:
+    """On the episodes that score the trained arms."""
+    rng, agents = np.random.default_rng(0), plan.task.spec.agents
+    return plan.task.score(
+        lambda seen, *_: [random_actions(*each, rng) for each in zip(agents, seen, strict=True)],
+        plan.session.config.run.eval_episodes,
+        seed=0,
+    )

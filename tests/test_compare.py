@@ -1,0 +1,110 @@
+"""`ppmarl compare`, on a task where one member's action pays only the other."""
+
+import json
+
+import numpy as np
+import pytest
+import toy_envs
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from test_runs import write_logs
+
+import ppmarl
+from ppmarl.comparison.report import verdicts
+from ppmarl.comparison.statistics import gain, summarise
+
+QUICK = {"copies": 16, "steps_per_update": 16, "hidden": [16], "eval_episodes": 20}
+LEARN = QUICK | {"actor_lr": 0.01, "critic_lr": 0.01, "discount": 0.8, "steps": 6000}
+BRIEF = [f"--set={key}={json.dumps(x)}" for key, x in (QUICK | {"updates": 1}).items()]
+
+
+def stored_settings(out, arm):
+    return json.loads((out / f"{arm}-seed=0" / "run.json").read_text())["config"]
+
+
+def test_it_shows_who_gains_and_who_loses_and_resumes(tmp_path):
+    def favour():
+        return toy_envs.Favour()
+
+    result = ppmarl.compare(favour, seeds=2, out=tmp_path, **LEARN)
+    arms = result["arms"]
+    assert [arms[x]["algo"] for x in ("alone", "private", "pooled")] == ["ippo", "ppo", "mappo"]
+    assert [arms[x]["agent_scores"]["b"] for x in ("alone", "private", "pooled")] == [0, 9, 9]
+    assert arms["alone"]["score"] < arms["random"]["score"] < arms["private"]["score"]
+    assert result["share_of_gain"] == pytest.approx(1)
+    assert result["member_gains"]["a"]["gain"] < 0 < result["member_gains"]["b"]["gain"]
+    assert arms["alone"]["bytes"] == 0 < arms["private"]["bytes"]
+    assert len({arms[x]["steps"] for x in ("alone", "private", "pooled")}) == 1
+    assert json.loads((tmp_path / "comparison.json").read_text()) == result
+    again = ppmarl.compare(favour, seeds=2, out=tmp_path, progress=pytest.fail, **LEARN)
+    assert again == result
+
+
+def test_controls_get_the_settings_that_privacy_chose(tmp_path):
+    settings = {"algo": "ppmarl", "dp": "reward", "reward_range": (0, 3), "updates": 1}
+    ppmarl.compare(toy_envs.Favour, seeds=1, out=tmp_path, eval_episodes=2, **settings)
+    private = stored_settings(tmp_path, "private")
+    for arm in ("alone", "pooled"):
+        own = stored_settings(tmp_path, arm)
+        differing = {key for key in own.keys() & private.keys() if own[key] != private[key]}
+        assert differing <= {"algo", "scheme", "dp"}
+    assert private["rows"] == 4096
+
+
+def test_an_arm_that_cannot_run_says_why_and_the_page_keeps_names_as_text(cli, tmp_path):
+    flags = ["--algo=ppmarl", "--critic-module=toy_envs:OwnCritic", "--seeds=1", "--workers=1"]
+    code, out, _ = cli("compare", "toy_envs:Mixed", *BRIEF, *flags, "--out=c", "--json")
+    arms = json.loads(out)["arms"]
+    assert code == 0
+    assert arms["pooled"]["score"] is None and "critic_module" in arms["pooled"]["error"]
+    assert all(arms[x]["score"] < 0 for x in ("random", "alone", "private"))
+    page = (tmp_path / "c" / "comparison.html").read_text()
+    assert "[b]&lt;i&gt;" in page and "<i>" not in page and "could not run" in page
+
+
+def test_a_lambda_reaches_other_processes(tmp_path):
+    factory = lambda: toy_envs.Toy(steps=2)  # noqa: E731
+    result = ppmarl.compare(factory, seeds=1, out=tmp_path, workers=2, updates=1, **QUICK)
+    assert all(0 <= arm["score"] <= 2 for arm in result["arms"].values())
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["toy_envs:Toy", "--algo=ippo"], "has no controls"),
+        (["toy_envs:Toy", "--seeds=0"], "seeds must be"),
+        (["toy_envs:Toy", "--set=workers=2"], "--workers"),
+        (["logs", "--env-arg=dir=logs"], "needs a simulator"),
+    ],
+)
+def test_bad_input_names_the_cause_and_writes_nothing(cli, tmp_path, flags, cause):
+    write_logs(tmp_path / "logs")
+    code, _, error = cli("compare", *flags)
+    assert (code, cause in error, (tmp_path / "runs").exists()) == (2, True, False), error
+
+
+@given(st.integers(0, 999), st.integers(2, 6), st.integers(2, 6))
+def test_a_gains_interval_is_welchs(seed, n, m):
+    rng = np.random.default_rng(seed)
+    scores, baseline = rng.normal(1, 0.3, n), rng.normal(0, 2, m)
+    test = stats.ttest_ind(scores, baseline, equal_var=False)
+    assert gain(scores, baseline, 1)["interval"] == pytest.approx(list(test.confidence_interval()))
+    assert gain(scores, baseline, -1)["within_noise"] == (test.pvalue > 0.05)
+
+
+def delays(**by_arm):
+    run = {"algo": "x", "steps": 1, "updates": 1, "cpu_seconds": 1, "bytes_per_update": 0}
+    results = {arm: [run | {"score": x, "curve": []} for x in own] for arm, own in by_arm.items()}
+    random = {"score": 20, "standard_error": 1, "episodes": 9, "higher_is_better": False}
+    return summarise(results | {"random": [random]}, {})
+
+
+def test_lower_scores_can_be_the_better_and_noise_is_called_noise():
+    clear = delays(alone=[12, 12.1, 11.9], private=[9.9, 10, 10.1], pooled=[9.4, 9.5, 9.6])
+    assert clear["share_of_gain"] == pytest.approx(2 / 2.5)
+    assert clear["share_interval"][0] < 0.8 < clear["share_interval"][1] < 1
+    assert "training alone: better (+2 " in verdicts(clear)[0]
+    noisy = delays(alone=[12, 10, 11], private=[11, 9, 12], pooled=[12, 9, 10])
+    assert [("within the noise" in x) for x in verdicts(noisy)] == [True, True, True, False]
+    assert "no clear gain" in verdicts(noisy)[-1]
