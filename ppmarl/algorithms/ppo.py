@@ -120,7 +120,7 @@ class PpoLearner(Learner):
         goal = (slopes * v).sum(dim=-1, keepdim=True) + share
         advantage = self._standardised(share, batch.present)[:, 0]
         columns = batch.mask, batch.action, log_prob, advantage, slopes, goal
-        return Steps(*inputs, *(column.unflatten(0, shape) for column in columns))
+        return Steps(*inputs, *(torch.unflatten(column, 0, shape) for column in columns))
 
     def _as_played(self, batch: Batch, inputs: list[Tensor], ahead: Tensor) -> tuple[Tensor, ...]:
         """Each action's log probability, and each state's value and the next's."""

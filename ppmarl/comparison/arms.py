@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppmarl.algorithms import IN_THE_CLEAR
 from ppmarl.comparison.report import render_page
 from ppmarl.comparison.statistics import ARMS, Comparison, summarise
 from ppmarl.config import given_settings
@@ -84,7 +85,9 @@ def _settings_by_arm(plan: Plan, given: Settings) -> dict[str, Settings]:
     resolved = {key: x for key, x in config.flat().items() if key != "env_args"} | given
     arms = {"private": given | {"algo": config.run.algo}}
     for arm, name in plan.algorithm.controls.items():
-        used = keys_used(load_algorithm(name))
+        control = load_algorithm(name)
+        # A key that it fixes at another value stays, so that it is refused and not run unlike.
+        used = keys_used(control) | (control.fixed.keys() - IN_THE_CLEAR.keys())
         arms[arm] = {key: x for key, x in resolved.items() if key in used} | {"algo": name}
     return arms
 

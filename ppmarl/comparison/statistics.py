@@ -91,7 +91,7 @@ def summarise(results: Mapping[str, Sequence[Summary]], errors: Mapping[str, str
     sign = 1 if higher else -1
     scores = {arm: [run["score"] for run in runs] for arm, runs in whole.items()}
     members = {arm: _by_member(runs) for arm, runs in whole.items()}
-    failed = {"score": None, "interval": None, "agent_scores": {}}
+    failed: dict[str, Any] = {"score": None, "interval": None, "agent_scores": {}}
     return {
         "format": FORMAT,
         "higher_is_better": higher,
