@@ -42,6 +42,16 @@ def test_real_gymnasium_tasks_step_as_they_do_bare(name):
     assert terminated
 
 
+def test_a_simulator_written_for_an_older_pettingzoo_is_made():
+    def factory():
+        from pettingzoo.utils import agent_selector
+
+        assert agent_selector(["first", "second"]).reset() == "first"
+        return simple_reference_v3.parallel_env()
+
+    assert len(task_of(factory).spec.agents) == 2
+
+
 def test_a_single_agent_gymnasium_task_is_refused():
     with pytest.raises(TaskError, match="tuples or dicts by agent"):
         task_of(gymnasium.make, id="CartPole-v1")

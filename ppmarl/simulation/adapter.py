@@ -1,12 +1,15 @@
 """Copies of a PettingZoo or Gymnasium environment, stepped together in this process."""
 
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from pettingzoo.utils import AgentSelector
 
 from ppmarl.arrays import Array, State
 from ppmarl.errors import PpmarlError, TaskError
@@ -21,7 +24,14 @@ _SHORTEST_STAGGERED = 100
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, for any number of copies.
 
 
+class _SelectorModule(ModuleType):
+    """`pettingzoo.utils.agent_selector` was once a class, and sumo-rl still calls it."""
+
+    __call__ = staticmethod(AgentSelector)
+
+
 def make(factory: Factory) -> Any:
+    sys.modules[AgentSelector.__module__].__class__ = _SelectorModule
     with running("while it was being made"):
         return factory()
 
