@@ -6,15 +6,17 @@ import numpy as np
 
 from ppmarl.runs.sweep import sweep
 
+DISCRETE, CONTINUOUS = ({"steps": 40_000}, "ippo"), ({"updates": 60}, "ddpg")
+"""A budget, and the control of the learner that such a task gets by default."""
 TASKS = {
-    "commons": ("tasks:Commons", {}),
-    "neighbours": ("tasks:Neighbours", {}),
-    "commons, rare penalty": ("tasks:Commons", {"rare": True}),
+    "commons": ("tasks:Commons", {}, *DISCRETE),
+    "neighbours": ("tasks:Neighbours", {}, *CONTINUOUS),
+    "commons, rare penalty": ("tasks:Commons", {"rare": True}, *DISCRETE),
 }
 BLIND = ("sign_flip", "gaussian", "garbage")
 OVERHEARING = ("little_is_enough", "inner_product", "mimic", "dissensus")
-SEEDS = range(3)
-ARMS = {"alone": {"algo": "ddpg"}, "no liar": {}, "no liar, no bound": {"tolerate": 0}}
+SEEDS = range(2)
+ARMS = {"alone": {}, "no liar": {}, "no liar, no bound": {"tolerate": 0}}
 ARMS |= {x: {"attacks": {"member_0": x}} for x in (*BLIND, *OVERHEARING)}
 ARMS |= {"sign_flip, no bound": ARMS["sign_flip"] | {"tolerate": 0}}
 
@@ -26,8 +28,13 @@ def mean_return(summary, arm):
 
 if __name__ == "__main__":
     runs = {
-        (task, arm, seed): (env, {"env_args": arguments, "updates": 60, "seed": seed} | settings)
-        for task, (env, arguments) in TASKS.items()
+        (task, arm, seed): (
+            env,
+            {"env_args": arguments, "seed": seed, "algo": control if arm == "alone" else None}
+            | budget
+            | settings,
+        )
+        for task, (env, arguments, budget, control) in TASKS.items()
         for arm, settings in ARMS.items()
         for seed in SEEDS
         if not (arguments and "attacks" in settings)

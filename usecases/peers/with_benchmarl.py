@@ -21,7 +21,7 @@ current = {}
 class BatchedEnv(EnvBase):
     def __init__(self, world, reward_scale):
         super().__init__(batch_size=[world.copies])
-        self.world, self.learner.scale = world, reward_scale
+        self.world, self.reward_scale = world, reward_scale
         shape, copies = (world.copies, world.agents), (world.copies,)
         self.group_map = {"agents": [f"agent_{n}" for n in range(world.agents)]}
 
@@ -46,7 +46,7 @@ class BatchedEnv(EnvBase):
     def _step(self, tensordict):
         features, rewards, ended = self.world.step(tensordict["agents", "action"].numpy())
         return self._pack(
-            ended, observation=features, reward=self.learner.scale * rewards[..., None]
+            ended, observation=features, reward=self.reward_scale * rewards[..., None]
         )
 
     def _set_seed(self, seed):
