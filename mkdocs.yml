@@ -44,6 +44,9 @@ nav:
       - docs/how-it-works.md
       - docs/learners.md
       - docs/glossary.md
+  - Tutorials:
+      - docs/tutorials/simulator.md
+      - docs/tutorials/scheme.md
   - Use:
       - docs/tasks.md
       - docs/simulators.md
