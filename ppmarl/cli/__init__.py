@@ -9,7 +9,18 @@ from typing import Annotated
 import typer
 
 import ppmarl
-from ppmarl.cli import audit, bench, compare, federation, runs, schemes, studies, sweep, traces
+from ppmarl.cli import (
+    audit,
+    bench,
+    compare,
+    federation,
+    runs,
+    schemes,
+    status,
+    studies,
+    sweep,
+    traces,
+)
 from ppmarl.errors import PpmarlError
 
 app = typer.Typer(
@@ -23,6 +34,7 @@ app.command()(runs.train)
 app.command()(runs.evaluate)
 app.command()(runs.export)
 app.command()(compare.compare)
+app.command()(status.status)
 app.command()(sweep.sweep)
 app.command()(audit.audit)
 app.command()(audit.canaries)

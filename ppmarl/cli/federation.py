@@ -1,6 +1,7 @@
 """`ppmarl provision`, `roster`, `coordinator`, `world`, `agent` and `federation`."""
 
 import logging
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,16 +9,17 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ppmarl.cli.options import Env, NewFolder, Settings, with_settings
+from ppmarl.cli.options import Env, NewFolder, Resume, Settings, StartFrom, with_settings
 from ppmarl.cli.output import (
     JsonFlag,
+    LoggedProgress,
     ProgressLines,
     only_results_on_stdout,
     print_json,
     print_table,
 )
-from ppmarl.errors import ConfigError
-from ppmarl.federation.defaults import COORDINATOR_ADDRESS, WORLD_ADDRESS, Timing
+from ppmarl.errors import ConfigError, PpmarlError
+from ppmarl.federation.defaults import COORDINATOR_ADDRESS, WORLD_ADDRESS, Endpoints, Timing
 
 app = typer.Typer()
 IdentityFolder = Annotated[
@@ -28,6 +30,8 @@ OwnFolder = Annotated[
 ]
 Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where agents reach it.")]
 Public = Annotated[bool, Option("--public", help="Allow listening beyond loopback.")]
+Health = Annotated[str | None, Option(metavar="HOST:PORT", help="Answer gRPC health checks.")]
+Metrics = Annotated[str | None, Option(metavar="HOST:PORT", help="Serve Prometheus metrics.")]
 Deadline = Annotated[float, Option(help="Seconds before a peer counts as lost.")]
 Patience = Annotated[float, Option(help="Seconds without progress before giving up.")]
 
@@ -97,10 +101,20 @@ def roster(
 def _take_part(
     role: Callable[..., dict[str, Any]], timing: Timing, as_json: bool, **given: Any
 ) -> None:
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("ppmarl").setLevel(logging.INFO)
-    with only_results_on_stdout():
-        summary = role(timing=timing, progress=ProgressLines(), **given)
+    from ppmarl.federation.logs import log_to_stderr
+    from ppmarl.federation.processes import Signalled, exiting_on
+
+    log_to_stderr(logging.INFO)
+    log = logging.getLogger("ppmarl")
+    try:
+        with exiting_on(signal.SIGINT, signal.SIGTERM), only_results_on_stdout():
+            summary = role(timing=timing, progress=LoggedProgress(), **given)
+    except Signalled as stop:
+        log.warning("stopped by %s; the same command continues from its checkpoint", stop.name)
+        raise
+    except PpmarlError:
+        log.error("stopped by a fault")
+        raise
     if as_json:
         print_json(summary)
     else:
@@ -120,8 +134,11 @@ def coordinator(
     identity: IdentityFolder,
     out: OwnFolder,
     settings: Settings,
+    start_from: StartFrom = None,
     listen: Listen = COORDINATOR_ADDRESS,
     public: Public = False,
+    health: Health = None,
+    metrics: Metrics = None,
     deadline: Deadline = Timing.deadline,
     patience: Patience = Timing.patience,
     as_json: JsonFlag = False,
@@ -130,6 +147,7 @@ def coordinator(
     from ppmarl.federation.coordinator import run_coordinator
 
     place = {"identity": identity, "out": out, "listen": listen, "public": public}
+    settings |= {"endpoints": Endpoints(health, metrics), "start_from": start_from}
     _take_part(run_coordinator, Timing(deadline, patience), as_json, env=env, **place, **settings)
 
 
@@ -142,6 +160,8 @@ def world(
     settings: Settings,
     listen: Listen = WORLD_ADDRESS,
     public: Public = False,
+    health: Health = None,
+    metrics: Metrics = None,
     deadline: Deadline = Timing.deadline,
     patience: Patience = Timing.patience,
     as_json: JsonFlag = False,
@@ -150,6 +170,7 @@ def world(
     from ppmarl.federation.world import run_world
 
     place = {"identity": identity, "out": out, "listen": listen, "public": public}
+    settings |= {"endpoints": Endpoints(health, metrics)}
     _take_part(run_world, Timing(deadline, patience), as_json, env=env, **place, **settings)
 
 
@@ -164,6 +185,10 @@ def agent(
     env: Annotated[
         str | None, Option(help="In place of a world: logs, or its own module:factory.")
     ] = None,
+    start_from: StartFrom = None,
+    public: Public = False,
+    health: Health = None,
+    metrics: Metrics = None,
     deadline: Deadline = Timing.deadline,
     patience: Patience = Timing.patience,
     as_json: JsonFlag = False,
@@ -172,19 +197,30 @@ def agent(
     from ppmarl.federation.agent import run_agent
 
     place = {"identity": identity, "out": out, "coordinator": coordinator, "world": world}
+    settings |= {
+        "endpoints": Endpoints(health, metrics),
+        "start_from": start_from,
+        "public": public,
+    }
     _take_part(run_agent, Timing(deadline, patience), as_json, env=env, **place, **settings)
 
 
 @app.command()
 @with_settings
 def federation(
-    env: Env, settings: Settings, out: NewFolder = None, as_json: JsonFlag = True
+    env: Env,
+    settings: Settings,
+    out: NewFolder = None,
+    resume: Resume = False,
+    start_from: StartFrom = None,
+    as_json: JsonFlag = True,
 ) -> None:
     """Rehearse a federation on loopback, one process a party, and print its summary as JSON."""
     from ppmarl.federation.rehearsal import rehearse
     from ppmarl.runs.training import new_folder_name
 
     with only_results_on_stdout():
+        settings |= {"resume": resume, "start_from": start_from}
         folder = out or new_folder_name(env)
         summary = rehearse(env, out=folder, progress=ProgressLines(), **settings)
     print_json(summary)

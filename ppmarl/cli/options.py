@@ -22,6 +22,10 @@ OtherSettings = Annotated[
 ]
 ActorModule = Annotated[str | None, Option(metavar="MODULE:FACTORY", help="Your own actor.")]
 NewFolder = Annotated[Path | None, Option(metavar="DIR", help="By default, new under runs/.")]
+StartFrom = Annotated[
+    Path | None, Option("--from", metavar="DIR", help="Start with this run's networks.")
+]
+Resume = Annotated[bool, Option("--resume", help="Continue the run in --out.")]
 Workers = Annotated[int | None, Option(min=1, help="Local processes; by default, one a core.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
@@ -32,6 +36,8 @@ _NOT_SETTINGS = (
     "out",
     "config",
     "resume",
+    "start_from",
+    "endpoints",
     "progress",
     "planned",
     "identity",

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import logging
 import math
 import os
 import sys
@@ -93,7 +94,15 @@ class ProgressLines:
 
     def __call__(self, now: "Progress") -> None:
         if self.due(now, _SECONDS_BETWEEN_LINES):
-            typer.echo(f"update {now.update}/{now.updates}  {self.note(now)}".rstrip(), err=True)
+            self.show(f"update {now.update}/{now.updates}  {self.note(now)}".rstrip())
+
+    def show(self, line: str) -> None:
+        typer.echo(line, err=True)
+
+
+class LoggedProgress(ProgressLines):
+    def show(self, line: str) -> None:
+        logging.getLogger("ppmarl").info("%s", line)
 
 
 @contextmanager

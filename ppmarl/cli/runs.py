@@ -12,7 +12,9 @@ from ppmarl.cli.options import (
     Env,
     EnvArgs,
     NewFolder,
+    Resume,
     Settings,
+    StartFrom,
     parse_pairs,
     with_settings,
 )
@@ -39,21 +41,23 @@ def train(
     workers: Annotated[
         int | None, Option(help="Processes that step the simulator; 1, this one, by default.")
     ] = None,
-    resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    resume: Resume = False,
+    start_from: StartFrom = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train agents, and write a run folder."""
     settings |= {} if workers is None else {"workers": workers}
+    place: Settings = {"out": out, "resume": resume, "start_from": start_from}
     try:
         with only_results_on_stdout(), progress_display() as show:
-            run = ppmarl.train(
-                env, out=out, resume=resume, progress=show, planned=announce, **settings
-            )
+            run = ppmarl.train(env, progress=show, planned=announce, **place, **settings)
     except KeyboardInterrupt as interrupt:
         saved = f"{interrupt}; continue with --resume and --out" if interrupt.args else "not saved"
         typer.echo(f"interrupted: {saved}", err=True)
         raise typer.Exit(INTERRUPTED) from None
+    from ppmarl.runs.folder import RunFolder
     from ppmarl.runs.pictures import draw_pictures
+    from ppmarl.runs.status import log_gains
 
     pictures = draw_pictures(run)
     if as_json:
@@ -61,7 +65,14 @@ def train(
         print_json(run.summary)
     else:
         typer.echo(run.statement.text())
-        print_table(None, [*_training_rows(run.summary), *(("Picture", x) for x in pictures)])
+        rows = [*_training_rows(run.summary), *gain_rows(log_gains(RunFolder(run.path)))]
+        print_table(None, [*rows, *(("Picture", x) for x in pictures)])
+
+
+def gain_rows(gains: dict[str, dict[str, float]]) -> list[tuple[str, str]]:
+    from ppmarl.runs.quality import Gain
+
+    return [(f"Gain over {name}'s log", f"{Gain(**x)} a step") for name, x in gains.items()]
 
 
 def _score_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
@@ -70,6 +81,10 @@ def _score_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
     from ppmarl.runs.tasks import task_kind
 
     rows = task_kind(result["task"]).describe(result)
+    if result.get("random_agents"):
+        rows.append(("Played at random", ", ".join(result["random_agents"])))
+    if "random_score" in result:
+        rows.append(("Score if all play at random", f"{result['random_score']:.4g}"))
     if result["actions"] == "sampled":
         rows.append(("Actions", "sampled from the policy"))
     if best := result.get("best"):

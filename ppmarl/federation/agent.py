@@ -3,30 +3,34 @@
 import dataclasses
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
 from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PeerError, PpmarlError, TaskError
 from ppmarl.federation.control import Control, Done, Finished, Hello, Leaving, Start, Welcome
-from ppmarl.federation.defaults import Timing
+from ppmarl.federation.defaults import Endpoints, Timing
 from ppmarl.federation.faults import FederationError, Setback, reason_for_peers
 from ppmarl.federation.links import Change, Dialler, Link, is_loopback, log
+from ppmarl.federation.monitor import Monitor
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
 from ppmarl.federation.sealing import Sealer
 from ppmarl.federation.site import Site
-from ppmarl.federation.terms import check_sharing, enforce, local_settings, own_terms
+from ppmarl.federation.terms import check_sharing, check_total, enforce, local_settings, own_terms
 from ppmarl.federation.transport import Transport, content_of, out_of_turn
 from ppmarl.privacy.incidents import quarantined
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.protocol.session import agent_index
+from ppmarl.runs.folder import Manifest
 from ppmarl.runs.loop import Report
+from ppmarl.runs.origin import Origin
 from ppmarl.runs.planning import Plan, make_plan
 from ppmarl.runs.tasks import EnvSource, open_task
 from ppmarl.simulation.logs import episode_starts
+from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.simulation.task import RemoteTask, Task
 
 Expected = TypeVar("Expected", bound=Control)
@@ -40,7 +44,10 @@ def run_agent(
     world: str | None = None,
     env: EnvSource | None = None,
     config: str | Path | None = None,
+    start_from: str | Path | None = None,
     timing: Timing = Timing(),
+    endpoints: Endpoints = Endpoints(),
+    public: bool = False,
     progress: Report = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -56,10 +63,17 @@ def run_agent(
     task = open_task(env, given.get("env_args", {})) if env else None
     if task and len(task.spec.agents) != 1:
         raise TaskError(f"an agent's own task must hold it alone, not {', '.join(task.spec.names)}")
-    site = Site(board.identity.name, Path(out), timing, progress)
-    with site.claimed():
+    monitor = Monitor(board.identity.roster, endpoints, public)
+    site = Site(board.identity, Path(out), timing, progress, monitor)
+    origin = Origin(start_from) if start_from else None
+    if origin and not site.resumed:
+        origin.check_holds(task.spec.names[0] if task else None)
+        if task:
+            task.follow(origin.manifest.task.agents)
+            origin.heirs(task.spec)
+    with site.claimed(given):
         log.info("%s waits for the other parties", board.identity.name)
-        return site.run_epochs(_Agent(site, board, addresses, task, given).epoch)
+        return site.run_epochs(_Agent(site, board, addresses, task, given, origin).epoch)
 
 
 @dataclasses.dataclass
@@ -69,6 +83,7 @@ class _Agent:
     addresses: dict[str, str]
     own_task: Task | None
     given: dict[str, Any]
+    origin: Origin | None
 
     @property
     def index(self) -> int:
@@ -84,6 +99,7 @@ class _Agent:
                     marks = [mark for mark in marks if mark in held]
             links[COORDINATOR].send(self._hello(marks))
             start = self._expect(Start, COORDINATOR)
+            log.info("joined the %s", " and the ".join(links))
             try:
                 self._train(start, links)
             except PeerError:
@@ -106,9 +122,16 @@ class _Agent:
         out = {agent: x.round for agent, x in quarantined(ledger.incidents).items()}
         episodes = task.logged_episodes if task else 0
         run = site.record.run if site.record.saved else ""
-        return Hello(
-            run, marks, task.spec if task else None, episodes, ledger.uses.get("sgd", 0), out
-        )
+        if task and manifest:
+            task.follow(manifest.task.agents)
+        spec, spent = task.spec if task else None, ledger.uses.get("sgd", 0)
+        return Hello(run, marks, spec, episodes, spent, out, self._inherits(manifest))
+
+    def _inherits(self, manifest: Manifest | None) -> bool:
+        """On logs, an agent keeps its first checkpoint even if the run starts again."""
+        if manifest and manifest.task.logged_steps and self.site.record.saved:
+            return manifest.task.names[self.index] in manifest.inherited
+        return self.origin is not None
 
     def _plan(self, start: Start) -> Plan:
         own, spec = self.own_task, start.task
@@ -127,6 +150,20 @@ class _Agent:
         enforce(plan.session, self.index, self.given)
         if self.index in start.absent or plan.session.too_few(start.absent):
             raise FederationError("refused the session: among so few, a sum gives a member away")
+        return plan
+
+    def _inheriting(self, start: Start, plan: Plan) -> Plan:
+        """For an agent that has no checkpoint to go on from."""
+        name = plan.task.spec.names[self.index]
+        if (name in start.inherited) != (self.origin is not None):
+            raise FederationError("refused the session: it mistakes where this agent starts from")
+        if self.origin is None:
+            return plan
+        self.origin.check_holds(name)
+        self.origin.heirs(TaskSpec(plan.task.spec.name, (plan.task.spec.agents[self.index],)))
+        self.origin.check_shapes(plan.session.config)
+        plan = dataclasses.replace(plan, origin=self.origin).inherited_by(start.inherited)
+        check_total(plan.session, cast(Ledger, plan.carried(self.index)), self.given)
         return plan
 
     def _starting_point(self, start: Start, plan: Plan) -> Saved | None:
@@ -161,6 +198,7 @@ class _Agent:
         site.check_start(start)
         plan = self._plan(start)
         saved = self._starting_point(start, plan)
+        plan = plan if saved else self._inheriting(start, plan)
         transport = Transport(self.board, links.values(), site.timing.silence)
         transport.sealer = Sealer(self.board.identity, self._agreement(start, plan))
         if WORLD in links:

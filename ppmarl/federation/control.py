@@ -35,6 +35,8 @@ class Hello(Control, frozen=True):
     samples_spent: int
     quarantined: dict[int, int] = {}
     """Those whom its ledger says were put out, and for which round."""
+    inherits: bool = False
+    """It would start with the networks of an earlier run."""
 
 
 class Start(Control, frozen=True):
@@ -48,6 +50,8 @@ class Start(Control, frozen=True):
     task: TaskSpec
     settings: dict[str, Any]
     """Its `env_args` are the task's public ones, which the task's own networks may read."""
+    inherited: tuple[str, ...] = ()
+    """The agents whose networks come from an earlier run."""
 
 
 class Sealed(Control, frozen=True):

@@ -8,9 +8,10 @@ from typing import Any, cast
 from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PeerError
 from ppmarl.federation.control import Finished, Hello, Start
-from ppmarl.federation.defaults import COORDINATOR_ADDRESS, Timing
+from ppmarl.federation.defaults import COORDINATOR_ADDRESS, Endpoints, Timing
 from ppmarl.federation.faults import FederationError, Setback
 from ppmarl.federation.links import Change, Event, Link, Listener, log
+from ppmarl.federation.monitor import Monitor
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
 from ppmarl.federation.site import Site
@@ -19,6 +20,7 @@ from ppmarl.federation.transport import Transport, content_of, out_of_turn
 from ppmarl.protocol.party import COORDINATOR
 from ppmarl.protocol.session import agent_address, agent_index
 from ppmarl.runs.loop import Report
+from ppmarl.runs.origin import Origin, check_twins
 from ppmarl.runs.planning import Plan, make_plan
 from ppmarl.runs.tasks import EnvSource
 from ppmarl.simulation.logged import LOGS
@@ -39,7 +41,9 @@ def run_coordinator(
     listen: str = COORDINATOR_ADDRESS,
     public: bool = False,
     config: str | Path | None = None,
+    start_from: str | Path | None = None,
     timing: Timing = Timing(),
+    endpoints: Endpoints = Endpoints(),
     progress: Report = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -49,28 +53,47 @@ def run_coordinator(
     own_terms(given)
     if given.get("attacks"):
         raise ConfigError("a coordinator cannot make agents lie; give --attack to an agent")
-    site = Site(COORDINATOR, Path(out), timing, progress)
-    with site.claimed():
-        host = _Host(site, board, env, given)
+    monitor = Monitor(board.identity.roster, endpoints, public)
+    site = Site(board.identity, Path(out), timing, progress, monitor)
+    origin = Origin(start_from) if start_from else None
+    if origin and not site.resumed:
+        own_terms(origin.settings(given))
+    with site.claimed(given):
+        host = _Host(site, board, env, given, origin)
         with board.listening():
             return site.run_epochs(host.epoch)
 
 
 class _Host:
-    def __init__(self, site: Site, board: Listener, env: EnvSource, given: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        site: Site,
+        board: Listener,
+        env: EnvSource,
+        given: dict[str, Any],
+        origin: Origin | None,
+    ) -> None:
         self.site, self.board, self._env, self._given = site, board, env, given
         self._everyone = set(range(board.identity.roster.agents))
         self._waiting: dict[Link, Hello] = {}
         self._plan: Plan | None = None
+        self._origin = origin
         if env not in (LOGS, OWN):
             self._adopt(env)
         elif manifest := site.manifest():
             self._adopt(RemoteTask(manifest.task, {}))
 
     def _adopt(self, env: EnvSource | Task) -> Plan:
-        plan = make_plan(env, self._given, resumed=self.site.resumed)
+        plan = make_plan(env, self._given, resumed=self.site.resumed, origin=self._origin)
         if (agents := len(plan.task.spec.agents)) != len(self._everyone):
             raise ConfigError(f"the task has {agents} agents, and the roster {len(self._everyone)}")
+        allowance, done = plan.session.allowances.get("sgd"), plan.manifest.checkpoint
+        spent = done and allowance and not allowance.rolling and done.update >= allowance.limit
+        if self.site.extending and spent:
+            raise ConfigError(
+                "cannot extend the run: it has spent its whole budget on these logs; start "
+                "another with --from, and say with --epsilon what more that may spend"
+            )
         self._plan = plan
         return plan
 
@@ -118,7 +141,8 @@ class _Host:
             self._waiting[link] = hello
             log.info("%s is here, of %d agents", link.peer, len(self._everyone))
         except (Setback, PeerError) as fault:
-            self._waiting.pop(link, None)
+            if self._waiting.pop(link, None) and isinstance(fault, Setback):
+                log.warning("%s", fault)
             if isinstance(fault, PeerError):
                 self.board.refuse(link, str(fault))
 
@@ -134,6 +158,8 @@ class _Host:
             absent = self._everyone - {agent_index(link.peer) for link in self._waiting}
             missing = ", ".join(map(agent_address, sorted(absent - self._quarantined())))
             overdue = site.record.under_way and time.monotonic() - began > site.timing.deadline
+            if site.extending and site.record.finished:  # It takes the consent of all who finished.
+                overdue &= absent <= {*site.record.saved[-1].absent, *self._quarantined()}
             if not missing or (overdue and not cast(Plan, self._plan).session.too_few(absent)):
                 return sorted(absent)
             if site.time_left <= 0:
@@ -162,9 +188,15 @@ class _Host:
         settings = {key: x for key, x in session.config.flat().items() if key not in LOCAL_KEYS}
         settings["env_args"] = plan.task.public_arguments
         settings["teams"] = [[session.task.names[agent] for agent in x] for x in session.teams]
+        if saved:
+            inherited = self.site.folder.read_manifest().inherited
+        else:
+            heirs = sorted(agent_index(x.peer) for x, y in self._waiting.items() if y.inherits)
+            inherited = tuple(session.task.names[agent] for agent in heirs)
+            check_twins(plan.algorithm, session, inherited)
         return Start(
             record.run or secrets.token_hex(16), record.epoch + 1, saved.mark if saved else None,
-            absent, last_update, session.task, settings,
+            absent, last_update, session.task, settings, inherited,
         )  # fmt: skip
 
     def _heed_ledgers(self, plan: Plan) -> None:
@@ -215,6 +247,5 @@ class _Host:
             absent = [plan.task.spec.names[agent] for agent in start.absent]
             training.finish(epochs=start.epoch, absent=absent)
         site.finish()
-        log.info("finished")
         for link in transport.links.values():
             link.send(Finished())

@@ -24,3 +24,11 @@ class Timing:
     @property
     def silence(self) -> float:
         return self.patience / 3
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    """Where a party answers its operator, as HOST:PORT. By default, nowhere."""
+
+    health: str | None = None
+    metrics: str | None = None

@@ -45,6 +45,23 @@ def is_loopback(address: str) -> bool:
     return parts.hostname == "localhost"
 
 
+def check_reach(address: str, public: bool) -> None:
+    if not is_loopback(address) and not public:
+        raise FederationError(f"other machines could reach {address}; add --public to allow it")
+
+
+def bind(server: Any, address: str, credentials: Any) -> None:
+    """And start it. Without credentials, it speaks no TLS."""
+    try:
+        if credentials:
+            server.add_secure_port(address, credentials)
+        else:
+            server.add_insecure_port(address)
+    except RuntimeError:
+        raise FederationError(f"cannot listen on {address}; is it in use?") from None
+    server.start()
+
+
 def _options(deadline: float) -> list[tuple[str, Any]]:
     third = int(deadline * 1000 / 3)
     return [
@@ -159,8 +176,7 @@ class Dialler(Switchboard):
 class Listener(Switchboard):
     def __init__(self, identity: Identity, deadline: float, address: str, public: bool) -> None:
         super().__init__(identity, deadline)
-        if not is_loopback(address) and not public:
-            raise FederationError(f"other machines could reach {address}; add --public to allow it")
+        check_reach(address, public)
         self._address, self._lock = address, threading.Lock()
         self._links: dict[str, Link] = {}
         self._refusals: Counter[str] = Counter()
@@ -178,11 +194,7 @@ class Listener(Switchboard):
         credentials = grpc.ssl_server_credentials(
             [(key_text(me.key), server_certificate(me))], me.roster.authority.encode(), True
         )
-        try:
-            server.add_secure_port(self._address, credentials)
-        except RuntimeError:
-            raise FederationError(f"cannot listen on {self._address}; is it in use?") from None
-        server.start()
+        bind(server, self._address, credentials)
         log.info("listening on %s", self._address)
         refusal = None
         try:

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import shutil
 import signal
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -44,17 +43,26 @@ def temporary_folder() -> Iterator[Path]:
             end_process(cleaner)
 
 
+class Signalled(SystemExit):
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.name = signal.Signals(number).name
+
+
 @contextmanager
-def exiting_on_sigterm() -> Iterator[None]:
+def exiting_on(*numbers: int) -> Iterator[None]:
     """By default SIGTERM ends Python without running any `finally`."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+    def leave(number: int, frame: object) -> None:
+        raise Signalled(number)
+
+    can_listen = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, leave) for number in numbers if can_listen}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def _when_orphaned(action: Callable[[], object]) -> None:

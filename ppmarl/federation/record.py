@@ -1,16 +1,16 @@
 """What a process must remember across restarts, beside its checkpoints."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from ppmarl.errors import RunFolderError
 from ppmarl.federation.control import Mark
-from ppmarl.runs.folder import Checkpoint
+from ppmarl.runs.folder import RECORD, Checkpoint, RunFolder
 
 FORMAT = 1
-RECORD = "federation.json"
 
 
 class Saved(Struct, frozen=True):
@@ -51,3 +51,13 @@ def read_record(path: Path, party: str) -> Record:
     if record.party != party:
         raise RunFolderError(f"{path.parent} belongs to {record.party}, not to {party}")
     return record
+
+
+def party_status(folder: RunFolder) -> dict[str, Any]:
+    """What a party's folder adds to a run's status. Any other folder adds nothing."""
+    if (party := folder.owner) is None:
+        return {}
+    record, names = read_record(folder.path / RECORD, party), folder.read_manifest().task.names
+    absent = [names[agent] for saved in record.saved[-1:] for agent in saved.absent]
+    keys = {"party": party, "run": record.run, "epoch": record.epoch}
+    return keys | {"absent": absent, "quarantined": record.quarantined}

@@ -1,6 +1,7 @@
 """A whole federation on this machine's loopback, one process a party."""
 
 import logging
+import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -17,10 +18,11 @@ from ppmarl.federation.agent import run_agent
 from ppmarl.federation.coordinator import run_coordinator
 from ppmarl.federation.defaults import Timing
 from ppmarl.federation.faults import FederationError
+from ppmarl.federation.logs import log_to_stderr
 from ppmarl.federation.processes import (
     CONTEXT,
     end_process,
-    exiting_on_sigterm,
+    exiting_on,
     start_process,
     temporary_folder,
 )
@@ -28,12 +30,12 @@ from ppmarl.federation.provision import provision
 from ppmarl.federation.terms import own_terms
 from ppmarl.federation.world import run_world
 from ppmarl.protocol.party import COORDINATOR, WORLD
-from ppmarl.runs.folder import RunFolder
+from ppmarl.runs.folder import SITES, RunFolder
 from ppmarl.runs.loop import Report
+from ppmarl.runs.origin import Origin
 from ppmarl.runs.planning import make_plan
 from ppmarl.simulation.logged import LOGS
 
-SITES = "sites"
 _FROM_COORDINATOR = (
     "bytes", "bytes_per_update", "wall_seconds", "epochs", "absent", "quarantined",
     "discarded_exchanges",
@@ -52,7 +54,7 @@ def free_addresses(count: int) -> list[str]:
 
 def _run_party(name: str, job: Callable[[], object], fault_file: Path) -> None:
     sys.stdout = sys.stderr
-    logging.basicConfig(format=f"{name}: %(message)s")
+    log_to_stderr(logging.WARNING, name)
     try:
         job()
     except PpmarlError as error:
@@ -62,16 +64,25 @@ def _run_party(name: str, job: Callable[[], object], fault_file: Path) -> None:
 
 class Rehearsal:
     def __init__(
-        self, env: str, out: Path, keys: Path, given: Mapping[str, Any], timing: Timing
+        self,
+        env: str,
+        out: Path,
+        keys: Path,
+        given: Mapping[str, Any],
+        timing: Timing,
+        resume: bool,
+        start_from: Path | None,
     ) -> None:
         """`keys` is an empty folder for the identities, which a run folder must not hold."""
         if env == LOGS:
             raise ConfigError("a rehearsal needs a simulator; with logs, start each party yourself")
         own_terms(given)
-        plan = make_plan(env, given)
+        if any(out.glob("*")) and not (resume and (out / SITES).is_dir()):
+            raise RunFolderError(f"{out} is not empty; choose another --out, or add --resume")
+        world, origin = RunFolder(out / SITES / WORLD), Origin(start_from) if start_from else None
+        plan = make_plan(env, given, None, world if world.holds_run else None, origin)
+        heirs = origin.heirs(plan.task.spec) if origin else ()
         session, self._private_scores = plan.session, plan.task.private_scores
-        if any(out.glob("*")):
-            raise RunFolderError(f"{out} is not empty; choose another --out")
         self.out, self.keys, self.agents = out, keys, session.addresses
         self._liars = {
             session.addresses[session.task.names.index(x)] for x in session.config.team.attacks
@@ -83,8 +94,10 @@ class Rehearsal:
             name: partial(role, keys / name, env, listen=self.addresses[name], **honest)
             for name, role in ((COORDINATOR, run_coordinator), (WORLD, run_world))
         }
-        for name in self.agents:
-            self.jobs[name] = partial(run_agent, keys / name, **given)
+        self.jobs[COORDINATOR].keywords["start_from"] = start_from
+        for name, own in zip(self.agents, session.task.names, strict=True):
+            earlier = start_from if own in heirs else None
+            self.jobs[name] = partial(run_agent, keys / name, start_from=earlier, **given)
             self.jobs[name].keywords.update(self.addresses)
         for name, job in self.jobs.items():
             job.keywords.update(out=out / SITES / name, timing=timing)
@@ -132,13 +145,19 @@ class Rehearsal:
 
 @contextmanager
 def rehearsal(
-    env: str, out: Path, given: Mapping[str, Any], timing: Timing = Timing()
+    env: str,
+    out: Path,
+    given: Mapping[str, Any],
+    timing: Timing = Timing(),
+    *,
+    resume: bool = False,
+    start_from: Path | None = None,
 ) -> Iterator[Rehearsal]:
     """Nothing is started yet, and nothing outlives the block."""
     # Forks of one interpreter that has imported torch start in no time.
     CONTEXT.set_forkserver_preload([__name__])
-    with exiting_on_sigterm(), temporary_folder() as keys:
-        parties = Rehearsal(env, out, keys, given, timing)
+    with exiting_on(signal.SIGTERM), temporary_folder() as keys:
+        parties = Rehearsal(env, out, keys, given, timing, resume, start_from)
         try:
             yield parties
         finally:
@@ -151,11 +170,14 @@ def rehearse(
     *,
     out: str | Path,
     config: str | Path | None = None,
+    resume: bool = False,
+    start_from: Path | None = None,
     progress: Report = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Provision, and run a coordinator, a world and the agents. `progress` must be picklable."""
-    with rehearsal(env, Path(out), given_settings(settings, config)) as parties:
+    given = given_settings(settings, config)
+    with rehearsal(env, Path(out), given, resume=resume, start_from=start_from) as parties:
         parties.jobs[WORLD].keywords["progress"] = progress
         for name in parties.jobs:
             parties.start(name)

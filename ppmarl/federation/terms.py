@@ -8,6 +8,8 @@ from ppmarl.config import Config, PrivacySettings, TeamSettings, as_stored
 from ppmarl.errors import ConfigError
 from ppmarl.federation.control import Start
 from ppmarl.federation.faults import FederationError
+from ppmarl.privacy.history import compose
+from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.session import FEWEST_MEMBERS, Session
 from ppmarl.runs.algorithms import PRIVATE, check_given, load_algorithm
 from ppmarl.team.critics import CRITICS, CriticSettings
@@ -18,6 +20,7 @@ LOCAL_KEYS = frozenset(
 )
 """These name code, files or hardware, so nobody takes them from another."""
 _RANKED_KEYS = {"scheme", "scheme_args", "critic", "dp", "epsilon", "delta", "release_loss"}
+_ROUNDING = 1 + 1e-9
 _RANKED_RECORDS = (TeamSettings, PrivacySettings, CriticSettings)
 _AT_LEAST_AS_STRONG = {
     "none": ("none", "release", "reward", "sgd"),
@@ -89,6 +92,22 @@ def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
             "refused the session: in its team of two, the other could read this agent's term; "
             "to allow that, give the same teams here"
         )
+
+
+def check_total(session: Session, history: Ledger, given: Mapping[str, Any]) -> None:
+    """An agent's budget is for its logs, so what earlier runs spent on them counts."""
+    terms = own_terms(given).privacy
+    for name, allowance in session.allowances.items() if terms.dp != "none" else ():
+        if not any(earlier := history.carried(name)):
+            continue
+        total = compose([earlier, allowance.cost(allowance.limit)])
+        agreed = terms.epsilon, terms.delta or USUAL_DELTA
+        for key, spent, most in zip(("epsilon", "delta"), total, agreed, strict=True):
+            if spent > most * _ROUNDING:
+                raise FederationError(
+                    f"refused the session: with earlier runs on the same logs it makes {key} "
+                    f"{spent:.3g}, and this party agreed to {most:g}"
+                )
 
 
 def _refuse(key: str, offered: Any, agreed: Any) -> None:

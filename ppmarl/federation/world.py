@@ -6,9 +6,10 @@ from typing import Any
 from ppmarl.config import given_settings
 from ppmarl.errors import PeerError, TaskError
 from ppmarl.federation.control import Finished, Start, Welcome
-from ppmarl.federation.defaults import WORLD_ADDRESS, Timing
+from ppmarl.federation.defaults import WORLD_ADDRESS, Endpoints, Timing
 from ppmarl.federation.faults import FederationError, Setback
-from ppmarl.federation.links import Change, Event, Link, Listener
+from ppmarl.federation.links import Change, Event, Link, Listener, log
+from ppmarl.federation.monitor import Monitor
 from ppmarl.federation.roster import read_identity
 from ppmarl.federation.site import Site
 from ppmarl.federation.terms import check_sharing, local_settings, own_terms
@@ -31,6 +32,7 @@ def run_world(
     public: bool = False,
     config: str | Path | None = None,
     timing: Timing = Timing(),
+    endpoints: Endpoints = Endpoints(),
     progress: Report = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -46,8 +48,9 @@ def run_world(
         raise TaskError(
             f"the task has {agents} agents, and the roster {board.identity.roster.agents}"
         )
-    site = Site(WORLD, Path(out), timing, progress)
-    with site.claimed(), board.listening():
+    monitor = Monitor(board.identity.roster, endpoints, public)
+    site = Site(board.identity, Path(out), timing, progress, monitor)
+    with site.claimed(given), board.listening():
         return site.run_epochs(_Host(site, board, task, given).epoch)
 
 
@@ -63,6 +66,7 @@ class _Host:
                 link.send(Welcome(self.site.record.marks))
             elif isinstance(start := content_of(event), Start):
                 self._starts[link] = start
+                log.info("%s is here, for epoch %d", link.peer, start.epoch)
             else:
                 raise out_of_turn(link.peer, start)
         except (Setback, PeerError) as fault:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ppmarl.errors import BudgetError, RunFolderError
 from ppmarl.privacy.accounting import Mechanism, spent
+from ppmarl.privacy.history import Cost, EarlierRun, Steps, compose, on_same_rows
 from ppmarl.privacy.incidents import Incident
 
 FORMAT = 1
@@ -40,6 +41,8 @@ class _Record(Struct):
     allowances: dict[str, Allowance]
     uses: dict[str, int]
     incidents: list[Incident] = []
+    steps: Steps | None = None
+    earlier: list[EarlierRun] = []
 
 
 class Ledger:
@@ -53,7 +56,19 @@ class Ledger:
         self.allowances = dict(allowances)
         self.uses = dict.fromkeys(allowances, 0)
         self.incidents: list[Incident] = []
+        self.steps: Steps | None = None
+        """Of the logs that it pays for."""
+        self.earlier: list[EarlierRun] = []
         self._persist = persist
+
+    def carried(self, name: str) -> Cost:
+        """What earlier runs have spent on the same rows."""
+        runs = on_same_rows(self.earlier, self.steps)
+        return compose([run.costs[name] for run in runs if name in run.costs])
+
+    def cost(self, name: str, uses: int) -> Cost:
+        """Of so many uses, together with what is carried."""
+        return compose([self.allowances[name].cost(uses), self.carried(name)])
 
     def can_afford(self, name: str) -> bool:
         allowance = self.allowances[name]
@@ -72,7 +87,9 @@ class Ledger:
         self.save()
 
     def save(self) -> None:
-        record = _Record(FORMAT, self.allowances, self.uses, self.incidents)
+        record = _Record(
+            FORMAT, self.allowances, self.uses, self.incidents, self.steps, self.earlier
+        )
         self._persist(msgspec.json.format(msgspec.json.encode(record)))
 
     def restore(self, data: bytes) -> None:
@@ -83,6 +100,7 @@ class Ledger:
         if (record.format, record.allowances) != (FORMAT, self.allowances):
             raise RunFolderError("a ledger belongs to another run, or to a later ppmarl")
         self.uses, self.incidents = record.uses, record.incidents
+        self.steps, self.earlier = record.steps, record.earlier
 
     def check_covers(self, uses: Mapping[str, int], owner: str) -> None:
         """Refuse a ledger that has paid for less than a checkpoint had already used."""

@@ -9,6 +9,11 @@ from ppmarl.errors import ConfigError
 from ppmarl.simulation.task import Task
 
 
+def updates_within(algorithm: Algorithm, config: Config, steps: int) -> int:
+    run = config.run
+    return (steps // run.copies - algorithm.warm_up_steps(config)) // run.steps_per_update
+
+
 def within_steps(
     algorithm: Algorithm, config: Config, task: Task, given: Mapping[str, Any], planned: int
 ) -> Config:
@@ -16,10 +21,10 @@ def within_steps(
     run = config.run
     if task.spec.logged_steps:
         raise ConfigError("steps counts a simulator's steps, and logs have none; use updates")
-    warm_up, each = algorithm.warm_up_steps(config) * run.copies, run.copies * run.steps_per_update
-    if (updates := ((run.steps or 0) - warm_up) // each) < 1:
+    if (updates := updates_within(algorithm, config, run.steps or 0)) < 1:
+        least = (algorithm.warm_up_steps(config) + run.steps_per_update) * run.copies
         raise ConfigError(
-            f"steps = {run.steps} is too few: the warm-up and one update take {warm_up + each}"
+            f"steps = {run.steps} is too few: the warm-up and one update take {least}"
         )
     if given.get("updates", updates) != updates:
         raise ConfigError(

@@ -30,6 +30,8 @@ def evaluate(
 ) -> Score:
     """Score a run's policy. `random_agents` play at random instead, as a control.
 
+    From a federation agent's own folder, any teammates in the task play at random, and
+    `random_score` is the score when the agent does too.
     A task from outside ppmarl must be passed again as `env`: a folder never decides what runs.
     With `video`, one more episode is drawn into that GIF file.
     """
@@ -48,10 +50,15 @@ def evaluate(
     policy = load_policy(path, actor_module=actor_module, best=best)
     for name in random_agents:
         policy.actor(name)
+    elsewhere = [x for x in task.spec.names if x in manifest.task.names and x not in policy.actors]
+    random_agents = [*random_agents, *elsewhere]
     if video:
         task.record_video(playing(policy, task, seed, random_agents), Path(video), seed)
     episodes = episodes or task.usual_episodes(manifest.config["eval_episodes"])
     score = task.score(playing(policy, task, seed, random_agents), episodes, seed)
+    if folder.owner:
+        control = task.score(playing(policy, task, seed, task.spec.names), episodes, seed)
+        score |= {"random_agents": random_agents, "random_score": control["score"]}
     return score | {"task": task.spec.name, "actions": "sampled" if policy.sampled else "greedy"}
 
 
@@ -59,17 +66,19 @@ def playing(policy: Policy, task: Task, seed: int = 0, random_agents: Collection
     """The policy as a task's scorer and pictures take it."""
     task.follow([actor.spec for actor in policy.actors.values()])
     agents, names, rng = task.spec.agents, task.spec.names, np.random.default_rng(seed)
-    if sorted(names) != sorted(policy.actors):
+    if not policy.actors.keys() <= set(names) <= {*policy.actors, *random_agents}:
         raise TaskError(f"the task has agents {names}, and the policy {list(policy.actors)}")
     for agent in agents:
-        if policy.actor(agent.name).spec != agent:
+        if agent.name in policy.actors and policy.actor(agent.name).spec != agent:
             raise TaskError(
                 f"{agent.name}'s spaces in this task differ from those it was trained on"
             )
     policy.reset(seed)
 
     def act(observations: list[Array], present: Array, starting: Array) -> list[Array]:
-        by_name = (dict(zip(names, each, strict=True)) for each in (observations, present))
+        by_name = (
+            {x: each[names.index(x)] for x in policy.actors} for each in (observations, present)
+        )
         chosen = policy.act(next(by_name), next(by_name), starting)
         return [
             random_actions(agent, seen, rng) if agent.name in random_agents else chosen[agent.name]

@@ -11,6 +11,7 @@ import torch
 from ppmarl.errors import ConfigError, RunFolderError
 from ppmarl.nn.networks import FederatedQ
 from ppmarl.protocol.session import agent_address
+from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.policy import ModuleSource, load_policy
 from ppmarl.storage import write_atomically
 
@@ -22,7 +23,7 @@ def export(
     actor_module: ModuleSource = None,
     best: bool = False,
 ) -> dict[str, Path]:
-    """Write `out/agent_N.onnx` for each agent, by default under `path/onnx`.
+    """Write `out/agent_N.onnx` for each agent in the folder, by default under `path/onnx`.
 
     Each maps `observation`, float32 [batch, width], to `action` as the environment takes it.
     An actor with memory also maps `state` to `next_state`; an episode starts from zeros.
@@ -36,7 +37,8 @@ def export(
             "a FedQ agent needs its teammates' values to act, so it has no actor to export"
         )
     folder = Path(out) if out else Path(path) / "onnx"
-    files = {name: folder / f"{agent_address(n)}.onnx" for n, name in enumerate(policy.actors)}
+    names = RunFolder(path).read_manifest().task.names
+    files = {name: folder / f"{agent_address(names.index(name))}.onnx" for name in policy.actors}
     if taken := [file for file in files.values() if file.exists()]:
         raise RunFolderError(f"{taken[0]} exists; remove it, or choose another --out")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists every absent add-on.

@@ -23,8 +23,11 @@ from ppmarl.storage import PARTIAL_SUFFIX, Migration, read_state, write_atomical
 FORMAT = 2
 CHECKPOINT_FORMAT = 2
 POLICY_FORMAT = 2
+RECORD, SITES = "federation.json", "sites"
+"""In a party's own folder, and in a rehearsal's."""
 _MANIFEST, _LOCK = "run.json", ".lock"
 _ARGUMENTS, _SUMMARY, _PRIVATE_SCORES = "task.json", "summary.json", "score.json"
+_GLANCE_SECONDS = 0.2  # Longer than `in_use` holds the lock.
 
 
 class Checkpoint(Struct, frozen=True):
@@ -41,13 +44,15 @@ class Manifest(Struct, frozen=True):
     allowances: dict[str, Allowance]
     checkpoint: Checkpoint | None = None
     format: int = FORMAT
+    inherited: tuple[str, ...] = ()
+    """The agents whose networks came from an earlier run."""
 
 
 @contextmanager
 def exclusively(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+        lock = FileLock(folder / _LOCK).acquire(timeout=_GLANCE_SECONDS)
     except Timeout:
         raise RunFolderError(f"another process is working in {folder}") from None
     except OSError as error:
@@ -85,6 +90,35 @@ class RunFolder:
     @property
     def holds_run(self) -> bool:
         return (self.path / _MANIFEST).exists()
+
+    @property
+    def in_use(self) -> bool:
+        """A process has claimed it. Asking changes no file."""
+        import fcntl
+
+        try:
+            with (self.path / _LOCK).open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (BlockingIOError, FileNotFoundError, NotADirectoryError) as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / _SUMMARY).exists()
+
+    def drop_summary(self) -> None:
+        (self.path / _SUMMARY).unlink(missing_ok=True)
+
+    @property
+    def owner(self) -> str | None:
+        """The one party whose files it holds, if it is a federation's."""
+        if not (path := self.path / RECORD).exists():
+            return None
+        try:
+            return str(json.loads(path.read_bytes())["party"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise RunFolderError(f"{path} is damaged: {error!r}") from error
 
     def read_manifest(self) -> Manifest:
         path = self.path / _MANIFEST

@@ -21,9 +21,11 @@ from ppmarl.runs.folder import Checkpoint, RunFolder
 from ppmarl.runs.metrics import Curves, Progress, summary_writer, write_csv
 from ppmarl.runs.migrations import checkpoint_from_1
 from ppmarl.runs.offline import hand_out_logs
+from ppmarl.runs.origin import Origin
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import Plan
 from ppmarl.runs.provenance import provenance
+from ppmarl.runs.quality import GAIN, GAIN_ERROR, Gain, LogGain
 from ppmarl.runs.statement import Statement, make_statement
 from ppmarl.simulation.processes import cpu_seconds
 from ppmarl.simulation.scoring import Score
@@ -32,6 +34,7 @@ from ppmarl.team.critics import CriticSettings
 
 Report = Callable[[Progress], None] | None
 _WORLD_STREAM, _TORCH_STREAM = 10, 11
+_GAIN_ESTIMATES = 10
 
 
 class Training:
@@ -70,6 +73,21 @@ class Training:
         """Its parties take part in scoring, which needs a world that all the agents share."""
         if checkpoint := self.manifest.checkpoint:
             self._load(checkpoint)
+        elif plan.origin:
+            self._inherit(plan.origin)
+        for ledger in self.ledgers:
+            ledger.steps = ledger.steps or plan.task.logged_ids
+        self._gauges: list[LogGain] = []
+        self.gains: dict[str, Gain] = {}
+        """On logs, each agent's own estimate of its policy's worth, if this update made one."""
+
+    def _inherit(self, origin: Origin) -> None:
+        for agent in self.parties.agents:
+            if carried := self.plan.carried(agent.index):
+                agent.ledger.earlier = carried.earlier
+                origin.hand_to_agent(agent)
+        if self.parties.coordinator:
+            origin.hand_to_coordinator(self.parties.coordinator)
 
     def _load(self, checkpoint: Checkpoint) -> None:
         for name, party in self.parties.parties.items():
@@ -110,24 +128,40 @@ class Training:
                 if self.scored and settings.eval_every and self.update % settings.eval_every == 0:
                     with self.scoring() as score:
                         progress = progress._replace(eval_score=score.get("score"))
+                self._estimate_gains()
                 curves.add(progress, {agent.name: agent.losses for agent in parties.agents})
                 if report:
                     report(progress)
-                if self.update % settings.checkpoint_every == 0:
+                if (due := self.update % settings.checkpoint_every == 0) or self.gains:
                     curves.flush()
+                if due:
                     self._save()
             self._save()
 
-    def _incidents(self) -> list[Incident]:
+    def _estimate_gains(self) -> None:
+        self.gains, logs, agents = {}, self.plan.task.logs, self.parties.agents
+        every = max(self.settings.updates // _GAIN_ESTIMATES, 1)
+        if not logs or (self.update % every and self.update < self.last_update):
+            return
+        self._gauges = self._gauges or [
+            LogGain(agent.learner.actor, log, self.session.config.rewards.discount)
+            for agent, log in zip(agents, logs, strict=True)
+        ]
+        for agent, gauge in zip(agents, self._gauges, strict=True):
+            if gain := gauge():
+                self.gains[agent.spec.name] = gain
+                agent.losses = agent.losses | {GAIN: gain.mean, GAIN_ERROR: gain.error}
+
+    def incidents(self) -> list[Incident]:
         return [incident for ledger in self.ledgers for incident in ledger.incidents]
 
     def _exchange(self) -> None:
         """Blame reaches the statement at once, as it may be what ends the run."""
-        known = len(self._incidents())
+        known = len(self.incidents())
         try:
             self.parties.exchange(self.update)
         finally:
-            if len(self._incidents()) > known:
+            if len(self.incidents()) > known:
                 self.write_statement(finished=False)
 
     @contextmanager
@@ -162,7 +196,7 @@ class Training:
         folder = self.folder
         folder.open_run(self.manifest, self._home, self.plan.task.arguments)
         self.write_statement(finished=False)
-        (folder.path / "summary.json").unlink(missing_ok=True)  # It is about to be outdated.
+        folder.drop_summary()  # It is about to be outdated.
         for party in self.parties.parties:
             folder.of_party(party)
         for ledger in self.ledgers:
@@ -211,8 +245,9 @@ class Training:
         return [latest.update]
 
     def write_statement(self, *, finished: bool) -> Statement:
-        spent = self.ledgers if finished else None
-        statement = make_statement(self.plan, spent, self._incidents(), federated=self._federated)
+        statement = make_statement(
+            self.plan, self.ledgers, self.incidents(), federated=self._federated, finished=finished
+        )
         write_atomically(self.folder.path / "privacy.txt", statement.text().encode())
         return statement
 

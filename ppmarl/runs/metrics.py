@@ -36,11 +36,21 @@ def write_csv(path: Path, rows: Iterable[Sequence[Any]], *, private: bool = Fals
     write_atomically(path, csv_text(rows).encode(), private=private)
 
 
+def _whole_lines(path: Path) -> list[str]:
+    """The last may be half written."""
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    return [line for line in lines if line.endswith("\n")]
+
+
+def latest_losses(folder: Path) -> dict[str, float]:
+    rows = csv.DictReader(_whole_lines(folder / "losses.csv"))
+    return {row["name"]: float(row["value"]) for row in rows}
+
+
 def read_curve(
     folder: Path, column: str = "score", along: str = "update"
 ) -> tuple[list[int], list[float]]:
-    with (folder / "metrics.csv").open(newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row.get(column)]
+    rows = [row for row in csv.DictReader(_whole_lines(folder / "metrics.csv")) if row.get(column)]
     return [int(row[along]) for row in rows], [float(row[column]) for row in rows]
 
 
@@ -56,8 +66,7 @@ class _Table:
     """A CSV file that grows by update. Rows after `done` are dropped, as they will come again."""
 
     def __init__(self, path: Path, header: Sequence[str], done: int, buffering: int) -> None:
-        lines = path.read_text().splitlines(keepends=True)[1:] if path.exists() else []
-        earlier = csv.reader(line for line in lines if line.endswith("\n"))
+        earlier = csv.reader(_whole_lines(path)[1:])
         write_csv(path, [header, *(x for x in earlier if int(x[0]) <= done)], private=True)
         self.file = path.open("a", newline="", buffering=buffering)
         self.add = csv.writer(self.file).writerow

@@ -1,5 +1,6 @@
 """From what a user asks for to a checked plan, before anything is written or trained."""
 
+import dataclasses
 import functools
 import json
 import pkgutil
@@ -15,11 +16,13 @@ from ppmarl.algorithms import Algorithm
 from ppmarl.config import Config, RunSettings, as_stored, given_settings
 from ppmarl.errors import ConfigError, SchemeError
 from ppmarl.nn.architecture import DEFAULT_NETWORK, Architecture, NetworkSettings
+from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.messages import MESSAGES
 from ppmarl.protocol.session import Session
 from ppmarl.runs.algorithms import check_given, configure, default_algorithm, load_algorithm
 from ppmarl.runs.budgets import within_steps
 from ppmarl.runs.folder import Manifest, RunFolder
+from ppmarl.runs.origin import Origin, check_twins
 from ppmarl.runs.tasks import EnvSource, name_of, open_task, task_kind
 from ppmarl.schemes.base import Scheme, Workload
 from ppmarl.schemes.conformance import check_claims
@@ -43,6 +46,18 @@ class Plan:
     manifest: Manifest
     session: Session
     architecture: Architecture
+    origin: Origin | None = None
+
+    def inherited_by(self, heirs: tuple[str, ...]) -> "Plan":
+        """In which these agents start with the networks of an earlier run."""
+        check_twins(self.algorithm, self.session, heirs)
+        return dataclasses.replace(self, manifest=replace(self.manifest, inherited=heirs))
+
+    def carried(self, agent: int) -> Ledger | None:
+        """What this agent's ledger takes over from the run that its networks come from."""
+        if not self.origin or self.task.spec.names[agent] not in self.manifest.inherited:
+            return None
+        return self.origin.carried(self.algorithm, self.session, agent, self.task.logged_ids)
 
     @property
     def rows(self) -> int:
@@ -58,9 +73,11 @@ def make_plan(
     settings: Mapping[str, Any],
     config_file: str | Path | None = None,
     resumed: RunFolder | None = None,
+    origin: Origin | None = None,
 ) -> Plan:
     given = given_settings(settings, config_file)
     stored = resumed.read_manifest() if resumed else None
+    given = origin.settings(given) if origin and not stored else given
     check_given({"algo": stored.config["algo"]} | given if stored else given)
     functions = {key: given[key] for key in _FUNCTION_KEYS if callable(given.get(key))}
     given |= {key: name_of(function) for key, function in functions.items()}
@@ -78,9 +95,14 @@ def make_plan(
         algorithm = load_algorithm(stored.config["algo"])
         config = _continued(algorithm, stored, task, given)
     else:
+        if origin:
+            task.follow(origin.manifest.task.agents)
+            origin.heirs(task.spec)
         name = given["algo"] if "algo" in given else default_algorithm(task, given)
         algorithm = load_algorithm(name)
         config = _fresh(algorithm, task, given | {"algo": name})
+        if origin:
+            origin.check_shapes(config)
     algorithm.check(config, task.spec)
     by_object = scheme is not None
     scheme = scheme or load_scheme(config.team.scheme, config.team.scheme_args)
@@ -104,7 +126,7 @@ def make_plan(
             check_claims(scheme, workload)
         else:
             _check_named_scheme(config.team.scheme, json.dumps(config.team.scheme_args), workload)
-    return Plan(task, algorithm, manifest, session, architecture)
+    return Plan(task, algorithm, manifest, session, architecture, origin)
 
 
 def stored_config(manifest: Manifest) -> tuple[Algorithm, Config]:
@@ -147,8 +169,9 @@ def _check_same_task(task: Task, stored: Manifest, arguments: Settings) -> None:
 def _continued(algorithm: Algorithm, stored: Manifest, task: Task, given: Settings) -> Config:
     before = configure(algorithm, stored.config, {}).flat()
     config = configure(algorithm, before | {"env_args": task.public_arguments}, given)
+    free = _MAY_CHANGE_ON_RESUME.union(algorithm.schedules if "steps" in given else ())
     for key, value in config.flat().items():
-        if key not in _MAY_CHANGE_ON_RESUME and value != before[key]:
+        if key not in free and value != before[key]:
             raise ConfigError(
                 f"cannot resume with {key} = {value!r}: the run was made with {before[key]!r}"
             )

@@ -122,6 +122,7 @@ def load_policy(
 ) -> Policy:
     """Load every agent's actor, or only those of `agents`, from a run folder.
 
+    A federation's agent has only its own in its folder, and gets that one.
     It is the latest or, with `best`, the one that scored highest under `eval_every`.
     A run trained with its own `actor_module` needs it again: a folder never decides what runs.
     """
@@ -129,9 +130,14 @@ def load_policy(
     manifest = folder.read_manifest()
     (algorithm, config), task = stored_config(manifest), manifest.task
     architecture = make_architecture(config, task.name, {"actor_module": actor_module})
-    wanted = set(task.names if agents is None else map(str, agents))
+    held = [x for n, x in enumerate(task.names) if folder.owner in (None, agent_address(n))]
+    wanted = set(held if agents is None else map(str, agents))
     for name in wanted - set(task.names):
         raise ConfigError(f"the run has no agent {name!r}; it has {', '.join(task.names)}")
+    if not held or not wanted <= set(held):
+        raise RunFolderError(
+            f"{folder.path} belongs to {folder.owner}; each agent's policy is in its own folder"
+        )
     actors, sampled = [], False
     with torch.random.fork_rng(devices=[]):
         for index, spec in ((n, x) for n, x in enumerate(task.agents) if x.name in wanted):

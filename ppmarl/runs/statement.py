@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from ppmarl.algorithms import Disclosures
 from ppmarl.algorithms.mechanisms import needs_cover
+from ppmarl.privacy.history import compose
 from ppmarl.privacy.incidents import Incident, describe
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.session import Session
@@ -72,8 +73,9 @@ def make_statement(
     incidents: Sequence[Incident] = (),
     *,
     federated: bool = False,
+    finished: bool = True,
 ) -> Statement:
-    """Without ledgers it states the most that the run may spend, which holds if it is killed."""
+    """Until `finished`, or without ledgers, it states the most that the run may spend."""
     session, guarantees = plan.session, []
     disclosures, bits = plan.algorithm.disclosures(session), session.scheme.security_bits
     claims = Claims("", [], [])
@@ -86,16 +88,17 @@ def make_statement(
     for name, allowance in session.allowances.items():
         if name == "release" and not bits:
             continue  # The coordinator reads the rows anyway.
-        uses = max(ledger.uses[name] for ledger in ledgers) if ledgers else allowance.limit
+        uses = max(x.uses[name] for x in ledgers) if ledgers and finished else allowance.limit
+        carried = max((ledger.carried(name) for ledger in ledgers or ()), default=(0, 0))
+        cost = compose([allowance.cost(uses), carried])
         kind: Kind = "conditional" if name == "release" else "end-to-end"
-        guarantees.append(
-            Guarantee(allowance.protects, allowance.against, kind, *allowance.cost(uses))
-        )
+        guarantees.append(Guarantee(allowance.protects, allowance.against, kind, *cost))
     gaps = [
         *describe(incidents, session.task.names),
         *claims.gaps,
         *_in_training(plan, disclosures),
         *_of_privacy(session),
+        *_of_earlier_runs(plan, bool(ledgers)),
         *_in_files(plan, federated),
     ]
     assumes = [*claims.assumes, *_assumptions(session, federated)]
@@ -170,6 +173,22 @@ def _of_privacy(session: Session) -> list[str]:
         *gaps,
         "Policies and their input scaling are trained on raw observations, and may leak them.",
     ]
+
+
+def _of_earlier_runs(plan: Plan, has_ledgers: bool) -> list[str]:
+    if not (heirs := plan.manifest.inherited):
+        return []
+    gap = (
+        f"The networks of {', '.join(heirs)} come from an earlier run. What they learned there is "
+        "covered by that run's statement alone."
+    )
+    if plan.session.task.logged_steps and plan.session.allowances:
+        gap += (
+            " Epsilon and delta include what the runs before it may spend on the same step ids."
+            if has_ledgers
+            else " Only an agent's own statement adds what earlier runs spent on its logs."
+        )
+    return [gap]
 
 
 def _in_files(plan: Plan, federated: bool) -> list[str]:

@@ -1,7 +1,7 @@
 """`ppmarl.train`: plan, set up the parties, run the updates, and leave a run folder."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,13 @@ from typing import Any
 
 import torch
 
+from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.interrupts import deferred_interrupt
 from ppmarl.runs.loop import Training
 from ppmarl.runs.metrics import Progress
+from ppmarl.runs.origin import Origin
 from ppmarl.runs.planning import Plan, make_plan
 from ppmarl.runs.policy import Policy, make_policy, torch_threads
 from ppmarl.runs.statement import Statement
@@ -40,6 +42,7 @@ def train(
     out: str | Path | None = None,
     config: str | Path | None = None,
     resume: bool = False,
+    start_from: str | Path | None = None,
     progress: Callable[[Progress], None] | None = None,
     planned: Callable[[Plan], None] | None = None,
     **settings: Any,
@@ -47,6 +50,7 @@ def train(
     """Train on `env`: a built-in task, "logs", "module:factory", or a function that makes one.
 
     `settings` are the keys of docs/settings.md, and override those in the TOML file `config`.
+    `start_from` is an earlier run's folder: agents of the same name start with its networks.
     `planned` is called before training, and `progress` after each update.
     Ctrl-C saves a checkpoint and then raises `KeyboardInterrupt`.
     """
@@ -57,7 +61,8 @@ def train(
     with ExitStack() as stack:
         if resuming := folder.holds_run:
             stack.enter_context(folder.claimed(resume=resume))
-        plan = make_plan(env, settings, config, folder if resuming else None)
+        origin, given = Origin(start_from) if start_from else None, given_settings(settings, config)
+        plan = _with_heirs(make_plan(env, given, None, folder if resuming else None, origin), given)
         if planned:
             planned(plan)
         stack.enter_context(own_torch_state(plan.session.config.run.threads))
@@ -74,6 +79,25 @@ def train(
         actors = [agent.learner.actor.cpu() for agent in agents]
         policy = make_policy(actors, plan.session.teams, summary.get("actions") == "sampled")
         return Run(folder.path, summary, statement, policy, plan.task)
+
+
+def _with_heirs(plan: Plan, given: Mapping[str, Any]) -> Plan:
+    begun, origin, heirs = plan.manifest.checkpoint, plan.origin, plan.manifest.inherited
+    if begun and origin and not heirs:
+        raise ConfigError("cannot resume with --from: the run began with new networks")
+    if heirs and not (begun or origin):
+        raise ConfigError("the run stopped before its first checkpoint; give --from again")
+    if begun or not origin:
+        return plan
+    plan = plan.inherited_by(origin.heirs(plan.task.spec))
+    ledgers = filter(None, map(plan.carried, range(len(plan.session.addresses))))
+    spent = max((x.carried(y)[0] for x in ledgers for y in plan.session.allowances), default=0)
+    if spent and "epsilon" not in given:
+        raise ConfigError(
+            f"these logs have cost epsilon {spent:.3g} already; "
+            "say with --epsilon how much more this run may spend"
+        )
+    return plan
 
 
 def new_folder_name(env: EnvSource) -> Path:

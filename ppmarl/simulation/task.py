@@ -58,6 +58,11 @@ class Task:
         return None
 
     @property
+    def logged_ids(self) -> tuple[int, int] | None:
+        """The first step id in its logs, and the last."""
+        return (int(self.logs[0].step_id[0]), int(self.logs[0].step_id[-1])) if self.logs else None
+
+    @property
     def checksum(self) -> int | None:
         """Of the data behind the simulator, so that a resumed run notices a change."""
         return None
