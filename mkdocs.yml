@@ -52,6 +52,7 @@ nav:
       - docs/simulators.md
       - docs/run-folders.md
       - docs/federation.md
+      - docs/operations.md
       - docs/privacy.md
       - docs/byzantine.md
       - docs/compare.md

@@ -11,6 +11,7 @@ SUFFIXES = (".md", ".css", ".gif", ".png", ".svg", ".json", ".jsonl", ".py", ".t
 
 def on_files(files, config):
     paths = [ROOT / "LICENSE", ROOT / "pyproject.toml", *ROOT.glob("*.md")]
+    paths += (ROOT / "deploy").iterdir()
     paths += [x for name in FOLDERS for x in (ROOT / name).rglob("*") if x.suffix in SUFFIXES]
     ours = [
         File(str(path.relative_to(ROOT)), str(ROOT), config.site_dir, config.use_directory_urls)

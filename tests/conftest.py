@@ -3,6 +3,7 @@ import os
 import random
 import subprocess
 import sys
+from multiprocessing import forkserver
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,15 @@ def seeded(monkeypatch):
     """So that no test passes or fails by luck. SEAL's, HEU's and OpenDP's noise takes no seed."""
     torch.manual_seed(0)
     monkeypatch.setattr(randomness, "urandom", random.Random(0).randbytes)
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    """With the accountant loaded once, which would cost each party seconds."""
+    from ppmarl.federation.processes import CONTEXT
+
+    CONTEXT.set_forkserver_preload(["ppmarl.cli", "ppmarl.federation.rehearsal", "dp_accounting"])
+    forkserver.ensure_running()
 
 
 def make_driver(env="drone", *, warm=True, **given):

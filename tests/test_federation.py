@@ -25,7 +25,7 @@ from ppmarl.federation.roster import read_identity
 from ppmarl.runs.folder import RunFolder
 
 # Each worker of pytest-xdist that ran one of these would pay for a fork server of its own.
-pytestmark = pytest.mark.xdist_group("federation")
+pytestmark = [pytest.mark.xdist_group("federation"), pytest.mark.usefixtures("fork_server")]
 BRISK = Timing(deadline=2, patience=60)
 FOUR = {"env_args": {"drones": 4}, "network": "mlp"}
 
