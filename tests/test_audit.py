@@ -10,32 +10,42 @@ import pytest
 import torch
 from conftest import tiny_flags
 
-from ppmarl.audit import attacks, records, scaling
+from ppmarl.audit import attacks, controls, measure, membership, records, scaling, table_one
+from ppmarl.audit.approaches import BY_ALGORITHM, CLEAR
 from ppmarl.audit.counting import multiply_adds
 from ppmarl.audit.formats import render
 from ppmarl.audit.table_one import run_audit, verify_audit
 from ppmarl.errors import RunFolderError
 from ppmarl.privacy.accounting import Mechanism
 from ppmarl.protocol.party import Party
+from ppmarl.runs.planning import make_plan
 from ppmarl.runs.sweep import estimate
 from ppmarl.schemes import Capability, plain
 
 SMALL = {
-    "updates": 3,
+    "updates": 2,
+    "steps_per_update": 4,
     "rows": 1024,
     "copies": 256,
     "hidden": (6,),
     "critic_hidden": (2,),
     "eval_episodes": 50,
+    **dict.fromkeys(("local_epochs", "actor_every", "epochs", "minibatches"), 1),
+    "local_steps": 2,
 }
-APPROACHES = "DDPG MADDPG FedQ FACMAC PP-MARL MADDPG-HE1 PP-MARL-HE1 PP-MARL-HE2 PP-MARL-sum"
+APPROACHES = (
+    "DDPG MADDPG FedQ FACMAC PP-MARL MADDPG-HE1 PP-MARL-HE1 PP-MARL-HE2 PP-MARL-sum PPO-sum "
+    "Default-clear Default-secagg Default-own-rewards"
+)
 
 
 @pytest.fixture
 def brief(monkeypatch):
     monkeypatch.setattr(scaling, "_AGENTS", (3, 8))
     monkeypatch.setattr(scaling, "_ROWS", (2048, 8192))
-    monkeypatch.setattr(attacks, "_NETWORK_STEPS", 100)
+    monkeypatch.delitem(attacks.ATTACKS, "neural network")
+    monkeypatch.setattr(measure, "_ATTACKED_ROWS", 2048)
+    monkeypatch.setattr(measure, "_DECISIONS", 2)
 
 
 @pytest.fixture
@@ -57,8 +67,11 @@ def audited(tmp_path_factory, brief):
 # One test, so that one worker of a parallel run pays for the audit.
 def test_the_drone_audit(audited, tmp_path, cli):
     folder, document, measured = audited
-    assert len(measured) == 7
+    assert len(measured) == 12
     check_rows({row["approach"]: row for row in document["rows"]})
+    check_secrets({row["approach"]: row for row in document["rows"]})
+    # Two updates memorise nothing, so the control fails.
+    assert "Membership inference was inconclusive" in (folder / "audit.md").read_text()
     check_names_stay_text(document)
     check_verification(folder, tmp_path, cli)
     with pytest.raises(RunFolderError, match="another audit"):
@@ -89,6 +102,21 @@ def check_rows(rows):
         "reply": 1,
         "decrypt": 3,
     }
+
+
+def check_secrets(rows):
+    for name in ("MADDPG", "FACMAC", "PP-MARL"):
+        assert rows[name]["reward_r2_coordinator"] > 0.9
+    for name in ("PP-MARL-HE1", "PP-MARL-sum", "PPO-sum", "Default-secagg", "Default-own-rewards"):
+        assert rows[name]["inconclusive"] == []
+        assert max(rows[name][f"{secret}_r2_coordinator"] for secret in ("reward", "q")) < 0.04
+    assert rows["PP-MARL-HE2"]["q_r2_collusion"] > 0.99  # A learned critic has no masks.
+    assert rows["DDPG"]["rmse_messages_add"] == 0
+    assert (
+        rows["PP-MARL-sum"]["reward_r2_alone"]
+        > 0.9
+        > rows["Default-own-rewards"]["reward_r2_alone"]
+    )
 
 
 class Tags(HTMLParser):
@@ -139,25 +167,54 @@ def check_verification(folder, tmp_path, cli):
         record["attacks"]["coordinator"]["guess"][0] += 1
         records.write_record(copy, "MADDPG-0", record)
 
+    def edit_steps(copy):
+        record = records.read_record(copy, "Default-clear-0")
+        records.write_record(copy, "Default-clear-0", record | {"steps": 1})
+
+    def swap(copy):
+        for suffix in (".json", ".safetensors"):
+            shutil.copy(copy / f"records/PP-MARL-0{suffix}", copy / f"records/DDPG-0{suffix}")
+
+    assert "Default-clear-0, steps: it says 1, and record PP-MARL-sum-0" in after(edit_steps)
+    assert "record DDPG-0, name: it says 'PP-MARL-0'" in after(swap)
     assert "MADDPG, gains" in after(edit_cell)
     assert "MADDPG, rmse_coordinator" in after(edit_record)
     assert "damaged" in after(lambda copy: records.record_path(copy, "FedQ-0").unlink())
     for name in ("audit.csv", "audit.md", "audit.tex", "audit.html"):
-        text = (folder / name).read_bytes().replace(b"central", b"neutral", 1)
+        text = (folder / name).read_bytes().replace(b"FACMAC", b"FACMAD", 1)
         assert name in after(lambda copy: (copy / name).write_bytes(text))  # noqa: B023
 
 
 def test_rows_that_cannot_run_say_why_and_the_others_come_out(cli, tmp_path, monkeypatch, brief):
     monkeypatch.setattr(plain.Plain, "capabilities", frozenset({Capability.ADD, Capability.SCALE}))
-    flags = tiny_flags(updates=1, rows=128)
+    monkeypatch.setattr(measure, "_ATTACKED_ROWS", 128)
+    monkeypatch.setattr(controls, "_ROWS", 128)
+    monkeypatch.delitem(membership.ARMS, membership.PROTECTED)
+    monkeypatch.setattr(attacks, "ATTACKS", {"ridge": attacks.ridge})
+    flags = tiny_flags(updates=1, rows=128, steps_per_update=8, local_steps=1, minibatches=1)
     command = ["audit", "toy_envs:Leavers", "--quick", "--scheme", "none", "--workers", 1, "--json"]
     rows = {row["approach"]: row for row in json.loads(cli(*command, *flags)[1])["rows"]}
     assert "needs one Discrete action" in rows["FedQ"]["not_run"]
     assert "cannot run the relu critic" in rows["PP-MARL-HE1"]["not_run"]
     assert rows["PP-MARL-sum"]["gains"] == pytest.approx((6 + 3 + 5) / 3, rel=1e-5)
     assert rows["PP-MARL-sum"]["public"].startswith("unencrypted")
+    assert "Default-own-rewards" not in rows
     [folder] = tmp_path.glob("runs/audit-*")
     assert verify_audit(folder) == []
+
+
+@pytest.mark.parametrize("env", ["drone", "iov", "toy_envs:Toy"])
+def test_the_default_row_has_the_settings_of_plain_training(env):
+    plain = make_plan(env, {})
+    request, _ = table_one._request(env, "ckks", 1, True, {})
+    default = BY_ALGORITHM[request.algo]
+    configs = [
+        make_plan(env, measure._settings(request, x, 0)).session.config for x in (default, CLEAR)
+    ]
+    assert configs[0].flat() == plain.session.config.flat()
+    assert configs[1].flat() == configs[0].flat() | {"scheme": "none", "dp": "none"}
+    assert request.steps < measure.steps_of(plain)
+    assert (default in request.whole) == (":" not in env)
 
 
 @pytest.mark.parametrize("settings", [{"critic": "relu", "release_every": 2}, {"algo": "facmac"}])

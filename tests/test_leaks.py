@@ -14,7 +14,8 @@ from scipy import stats
 import ppmarl
 from ppmarl.algorithms import mechanisms
 from ppmarl.algorithms.replaying import ReplayLearner
-from ppmarl.audit.attacks import nearest_neighbours, ridge
+from ppmarl.audit import attacks
+from ppmarl.audit.leakage import Attacker, exposure
 from ppmarl.errors import PpmarlError, RunFolderError
 from ppmarl.federation.terms import check_sharing
 from ppmarl.privacy.rewards import Cover
@@ -76,14 +77,17 @@ def others_total(parties, round_id):
     return by_row[:ROWS]
 
 
+@pytest.fixture(autouse=True)
+def without_networks(monkeypatch):
+    monkeypatch.delitem(attacks.ATTACKS, "neural network")
+
+
 def r_squared(view, truth):
-    """The attacker learns from half of the rows and their true rewards. The rest score it."""
-    view, truth = (((x - x.mean()) / x.std())[:, None] for x in (view, truth))
-    known, held_out = slice(0, None, 2), slice(1, None, 2)
-    guesses = (x(view[known], truth[known], view[held_out]) for x in (ridge, nearest_neighbours))
-    return max(
-        1 - np.mean((guess - truth[held_out]) ** 2) / truth[held_out].var() for guess in guesses
-    )
+    """The audit's attack on one column, with each row as an episode of its own."""
+    rows = len(truth)
+    table = {"view": view[:, None], "reward": truth[:, None, None], "episode": np.arange(rows)}
+    attacker = Attacker(table | {"present": np.ones((rows, 1), bool)})
+    return exposure(attacker.on_secrets(["view"], 1, ["reward"])["reward"])
 
 
 @pytest.mark.parametrize(

@@ -141,6 +141,25 @@ def test_an_audit_verifies_until_a_cell_is_changed(cli):
     assert cli("audit", "--verify", "audit")[0] == 1
 
 
+def test_an_audit_resumes_unless_a_record_was_edited(cli, monkeypatch):
+    from ppmarl.audit import controls, measure, records
+
+    monkeypatch.setattr(measure, "_ATTACKED_ROWS", 16)
+    monkeypatch.setattr(controls, "_ROWS", 16)
+    asked = read("audit/request.json")["settings"]
+    flags = [f"--set={key}={json.dumps(value)}" for key, value in asked.items()]
+    command = ["audit", "drone", "--quick", "--out=audit", "--workers=1", *flags]
+    before = contents("audit")
+    assert cli(*command)[0] == 0
+    assert contents("audit") == before
+    records.record_path(Path("audit"), "PP-MARL-sum-0").unlink()
+    assert (cli(*command)[0], cli("audit", "--verify", "audit")[0]) == (0, 0)
+    record = records.read_record(Path("audit"), "DDPG-0")
+    records.write_record(Path("audit"), "DDPG-0", record | {"score": 99.0})
+    code, _, errors = cli(*command)
+    assert (code, "DDPG, gains" in errors) == (2, True)
+
+
 def test_an_unfinished_federation_finishes_under_new_identities(cli):
     assert cli("provision", "keys", "--agents", 3)[0] == 0
     with ExitStack() as stack:

@@ -1,9 +1,11 @@
-"""The rows of the paper's Table I: how each is run here, and what the paper prints for it."""
+"""An audit's rows: how each is run and, for those of the paper's Table I, what it prints."""
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from ppmarl.algorithms.algorithm import IN_THE_CLEAR
 
 
 class Printed(NamedTuple):
@@ -24,13 +26,22 @@ class Approach(NamedTuple):
     private: str
     public: str
     settings: dict[str, Any]
+    """Without `algo`, it has the task's default."""
     printed: Printed | None
     encrypted: bool = False
+    """By the scheme that the audit is given."""
     discrete: bool = False
     """It needs discrete actions."""
 
 
 BASELINE, PLAIN_MADDPG, ENCRYPTED_MADDPG = "DDPG", "MADDPG", "MADDPG-HE1"
+CLEAR, OWN_REWARDS = "Default-clear", "Default-own-rewards"
+BY_ALGORITHM = {"ppmarl": "PP-MARL-sum", "ppo": "PPO-sum"}
+"""One of these is the task's default."""
+RUN = "Run"
+"""The one row of `audit --run`."""
+_LINEAR, _RELU = ({"algo": "ppmarl", "critic": critic} for critic in ("linear", "relu"))
+_SUMMED = ("central", "o, a, r, q", "encrypted share of the TD error")
 APPROACHES = {
     BASELINE: Approach(
         "decentral", "o, a, r", "nothing", {"algo": "ddpg"},
@@ -49,24 +60,26 @@ APPROACHES = {
         Printed(0.099, 0.015, 8.0, 0.19, 1, 9.28, "1.48", 1),
     ),
     "PP-MARL": Approach(
-        "central", "o, a", "q, r", {"critic": "linear", "scheme": "none", "dp": "none"},
+        "central", "o, a", "q, r", _LINEAR | IN_THE_CLEAR,
         Printed(0.191, 0.041, 9.4, 0.03, 1, 1.96, "1.01", 1),
     ),
     ENCRYPTED_MADDPG: Approach(
-        "central", "nothing", "encrypted o, a, r", {"critic": "relu", "dp": "none"},
+        "central", "nothing", "encrypted o, a, r", _RELU | {"dp": "none"},
         Printed(0.276, 0.052, 6.9, 3.3, 1, 128, "1.3 + 0.55h", 1), encrypted=True,
     ),
     "PP-MARL-HE1": Approach(
-        "central", "o, a", "encrypted q, r; noised gradients", {"critic": "relu"},
+        "central", "o, a", "encrypted q, r; noised gradients", _RELU,
         Printed(0.276, 0.052, 9.4, 1.03, 1, 40, "1.0 + 0.16h", 1), encrypted=True,
     ),
     "PP-MARL-HE2": Approach(
-        "central", "o, a", "encrypted q, r; noised gradients", {"critic": "linear"},
+        "central", "o, a", "encrypted q, r; noised gradients", _LINEAR,
         Printed(0.276, 0.044, 8.8, 0.03, 1, 2, "1.0 + 0.02h", 1), encrypted=True,
     ),
-    "PP-MARL-sum": Approach(
-        "central", "o, a, r, q", "encrypted share of the TD error", {}, None, encrypted=True
-    ),
+    "PP-MARL-sum": Approach(*_SUMMED, {"algo": "ppmarl"}, None, encrypted=True),
+    "PPO-sum": Approach(*_SUMMED, {"algo": "ppo"}, None, encrypted=True),
+    CLEAR: Approach(*_SUMMED, IN_THE_CLEAR, None),
+    "Default-secagg": Approach(*_SUMMED, {"scheme": "secagg"}, None),
+    OWN_REWARDS: Approach(*_SUMMED, {"env_args": {"rewards": "own"}}, None, encrypted=True),
 }  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 """Inference attacks: learn from one view to the truth, then predict on held-out episodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ Attack = Callable[[Array, Array, Array], Array]
 _VALIDATION_SHARE = 0.15
 _NEIGHBOURS, _MOST_NEIGHBOUR_FEATURES = 25, 16
 _NETWORK_STEPS, _NETWORK_BATCH, _CHECK_EVERY = 600, 256, 50
+_HOPELESS_AFTER = 200
+_EXACT = 1e-5  # An error, as a share of the variance, that no other attack need better.
 _DIFFERENCED_ROWS = 500
 
 
@@ -25,20 +27,26 @@ def rmse(guess: Array, truth: Array) -> float:
     return math.sqrt(np.mean(np.square(guess - truth, dtype=float)))
 
 
+def _errors(guess: Array, truth: Array) -> Array:
+    errors: Array = np.square(guess - truth).mean(axis=-2)
+    return errors
+
+
+def _best_by_column(guesses: Sequence[Array], errors: Sequence[Array]) -> Array:
+    best: Array = np.take_along_axis(np.array(guesses), np.argmin(errors, axis=0)[None, None], 0)[0]
+    return best
+
+
 def ridge(views: Array, truths: Array, held_out: Array) -> Array:
-    split = int(len(views) * _VALIDATION_SHARE)
+    split = max(int(len(views) * _VALIDATION_SHARE), 1)
 
-    def fit(rows: slice, penalty: float) -> Array:
-        gram = views[rows].T @ views[rows] + penalty * np.eye(views.shape[1])
-        return np.linalg.solve(gram, views[rows].T @ truths[rows])
+    def fit(rows: slice) -> list[Array]:
+        gram, products = views[rows].T @ views[rows], views[rows].T @ truths[rows]
+        penalties = np.logspace(-3, 7, 6)
+        return [np.linalg.solve(gram + x * np.eye(len(gram)), products) for x in penalties]
 
-    def validation_error(penalty: float) -> float:
-        return rmse(views[:split] @ fit(slice(split, None), penalty), truths[:split])
-
-    predictions: Array = held_out @ fit(
-        slice(None), min(np.logspace(-3, 7, 6), key=validation_error)
-    )
-    return predictions
+    errors = [_errors(views[:split] @ x, truths[:split]) for x in fit(slice(split, None))]
+    return _best_by_column([held_out @ x for x in fit(slice(None))], errors)
 
 
 def nearest_neighbours(views: Array, truths: Array, held_out: Array) -> Array:
@@ -58,17 +66,18 @@ def neural_network(views: Array, truths: Array, held_out: Array) -> Array:
     )
     split = max(int(len(known) * _VALIDATION_SHARE), 1)
     network = Trainable(mlp(known.shape[1], (96, 96), goals.shape[1]), "cpu")
-    checks = []
+    guesses, errors, blind = [], [], truths[:split].var(axis=0) - 1e-9
     for step in range(1, _NETWORK_STEPS + 1):
         rows = torch.randint(split, len(known), (_NETWORK_BATCH,))
         rate = 1e-2 * (1.02 - step / _NETWORK_STEPS)
         network.step((network.forward(known[rows]) - goals[rows]).square(), rate)
         if step % _CHECK_EVERY == 0:
             with torch.no_grad():
-                error = (network.module(known[:split]) - goals[:split]).square().mean().item()
-                checks.append((error, network.module(unknown).numpy()))
-    predictions: Array = min(checks, key=lambda check: check[0])[1]
-    return predictions
+                errors.append(_errors(network.module(known[:split]).numpy(), truths[:split]))
+                guesses.append(network.module(unknown).numpy())
+            if step >= _HOPELESS_AFTER and (np.min(errors, axis=0) > 0.98 * blind).all():
+                break
+    return _best_by_column(guesses, errors)
 
 
 ATTACKS: dict[str, Attack] = {
@@ -81,18 +90,33 @@ ATTACKS: dict[str, Attack] = {
 def strongest_attack(
     views: Array, truths: Array, held_out_views: Array, held_out_truths: Array
 ) -> tuple[str, Array]:
-    """The attack that errs least on the held-out rows, and its predictions."""
-    centre, size = truths.mean(axis=0), max(float(truths.std()), 1e-12)
-    varies = views.std(axis=0) > 0
+    """The attack that errs least on the held-out rows, and the best predictions of each column."""
+    centre, size = truths.mean(axis=0, dtype=float), truths.std(axis=0, dtype=float).clip(1e-12)
+    blind = np.broadcast_to(centre, held_out_truths.shape)
+    varies = np.ptp(views, axis=0) > 0
     if not varies.any():
-        return "none: it receives nothing", np.broadcast_to(centre, held_out_truths.shape)
+        return "none: it receives nothing", blind
     views, held_out_views = views[:, varies].astype(float), held_out_views[:, varies]
     known, unknown = ((x - views.mean(axis=0)) / views.std(axis=0) for x in (views, held_out_views))
-    guesses = {
-        name: centre + size * attack(known, (truths - centre) / size, unknown)
-        for name, attack in ATTACKS.items()
-    }
-    return min(guesses.items(), key=lambda guess: rmse(guess[1], held_out_truths))
+    guesses = {}
+    for name, attack in ATTACKS.items():
+        guesses[name] = centre + size * attack(known, (truths - centre) / size, unknown)
+        if (_errors(guesses[name], held_out_truths) <= _EXACT * size**2).all():
+            break
+    strongest = min(guesses, key=lambda name: rmse(guesses[name], held_out_truths))
+    return strongest, best_guess([blind, *guesses.values()], held_out_truths)
+
+
+def best_guess(guesses: Sequence[Array], truths: Array) -> Array:
+    """An attacker may ignore any part of its view, so it does as well as the best of these."""
+    return _best_by_column(guesses, [_errors(guess, truths) for guess in guesses])
+
+
+def r_squared(guess: Array, blind: Array, truth: Array) -> float | None:
+    """The share of a blind guess's squared error that `guess` removes, if the truth varies."""
+    if not truth.size or not np.ptp(truth, axis=0).any():
+        return None
+    return max(1 - (rmse(guess, truth) / rmse(blind, truth)) ** 2, 0.0)
 
 
 def difference_losses(

@@ -6,11 +6,13 @@ from importlib.resources import files
 
 import jinja2
 
+from ppmarl.audit import format_1, report
 from ppmarl.audit.cells import Row
-from ppmarl.audit.tables import Section, sections
+from ppmarl.audit.tables import Section
 from ppmarl.runs.metrics import csv_text
 from ppmarl.tables import Table, markdown_table, markdown_text
 
+REPORTS = ("audit.json", "audit.csv", "audit.md", "audit.tex", "audit.html")
 _LATEX = {
     **{character: "\\" + character for character in "#$%&_{}"},
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
@@ -19,18 +21,25 @@ _LATEX = {
 }  # fmt: skip
 
 
+def sections(document: Row) -> list[Section]:
+    return format_1.sections(document) if document["format"] == 1 else report.sections(document)
+
+
 def render(document: Row, plots: dict[str, str]) -> dict[str, str]:
     """File name -> text. `plots` maps a caption to a PNG in base 64."""
     tables = sections(document)
-    template = files("ppmarl.audit").joinpath("report.html").read_text("utf-8")
+    template = (
+        files("ppmarl.audit").joinpath(f"report-{document['format']}.html").read_text("utf-8")
+    )
     page = jinja2.Environment(autoescape=True).from_string(template)
-    return {
-        "audit.json": json.dumps(document, indent=2) + "\n",
-        "audit.csv": _csv(document),
-        "audit.md": "\n".join(map(_markdown, tables)),
-        "audit.tex": "\n".join(map(_latex, tables)),
-        "audit.html": page.render(task=document["task"], sections=tables, plots=plots),
-    }
+    texts = (
+        json.dumps(document, indent=2) + "\n",
+        _csv(document),
+        "\n".join(map(_markdown, tables)),
+        "\n".join(map(_latex, tables)),
+        page.render(task=document["task"], sections=tables, plots=plots),
+    )
+    return dict(zip(REPORTS, texts, strict=True))
 
 
 def _csv(document: Row) -> str:
@@ -49,6 +58,8 @@ def _csv(document: Row) -> str:
 
 def _markdown(section: Section) -> str:
     table = markdown_table(Table(section.title, section.header, section.rows))
+    lead = "".join(f"{markdown_text(paragraph)}\n\n" for paragraph in section.lead)
+    table = table.replace("\n\n", f"\n\n{lead}", 1)
     return "\n".join([table, *(f"- {markdown_text(note)}" for note in section.notes), ""])
 
 
@@ -64,6 +75,7 @@ def _latex(section: Section) -> str:
     return "\n".join(
         [
             rf"\begin{{table*}}\caption{{{text(section.title)}}}\footnotesize",
+            *(text(paragraph) + r"\par" for paragraph in section.lead),
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{'l' * len(section.header)}}}\hline",
             line(section.header) + r" \hline",

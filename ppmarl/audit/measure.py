@@ -3,6 +3,7 @@
 import functools
 import logging
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,121 +11,161 @@ import numpy as np
 import torch
 
 from ppmarl.arrays import Array, State
-from ppmarl.audit.approaches import APPROACHES, ENCRYPTED_MADDPG, IdentityCritic
-from ppmarl.audit.attacks import difference_losses, strongest_attack
+from ppmarl.audit.approaches import APPROACHES, BY_ALGORITHM, ENCRYPTED_MADDPG, IdentityCritic
+from ppmarl.audit.attacks import difference_losses
+from ppmarl.audit.checks import FROM_THE_RUN, store
+from ppmarl.audit.controls import run_controls
 from ppmarl.audit.counting import multiply_adds
-from ppmarl.audit.records import Request, write_record
-from ppmarl.audit.views import Table, Wiretap
+from ppmarl.audit.leakage import Attacker
+from ppmarl.audit.membership import infer_membership
+from ppmarl.audit.records import MEMBERSHIP, Request
+from ppmarl.audit.wiretap import Wiretap
 from ppmarl.errors import PpmarlError, TaskError
 from ppmarl.nn.architecture import NetworkSettings
 from ppmarl.privacy.accounting import Mechanism
+from ppmarl.protocol.party import COORDINATOR
 from ppmarl.runs.algorithms import settings_for
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.migrations import checkpoint_from_1
 from ppmarl.runs.planning import Plan, make_plan
 from ppmarl.runs.policy import make_policy
 from ppmarl.runs.sweep import finish_run
+from ppmarl.runs.tasks import open_task
 from ppmarl.runs.training import own_torch_state
+from ppmarl.schemes.plain import Plain
 
-_KNOWN_EPISODES, _HELD_OUT_EPISODES = 2**65, 2**66  # Apart from training's and scoring's seeds.
-_KNOWN_EXCHANGES = 4
+ALGORITHMS = {x.settings["algo"] for x in APPROACHES.values() if "algo" in x.settings}
+_ATTACKED_ROWS = 6144
 _DECISIONS = 200
+_FEWEST_UPDATES = 4
+_MEMBERSHIP_UPDATES, _QUICK_MEMBERSHIP_UPDATES = 600, 150
 _PAPER_NOISE_SCALE = 0.01
-_ATTACKED = {
-    "coordinator": "truth",
-    "keyed_coordinator": "truth",
-    "agent": "others_truth",
-    "messages": "others_truth",
-    "own_q": "others_q",
-    "own_q_and_reply": "others_q",
-}
+_SHOWN_SETTINGS = ("algo", "critic", "scheme", "dp", "shared_reward")
 
 
 def measure(request: Request, name: str, seed: int, folder: Path) -> None:
     """An approach that cannot run is recorded with the reason, so that the others still count."""
+    record_name = f"{name}-{seed}"
     try:
         with own_torch_state(threads=1):
             torch.default_generator.manual_seed(seed)
-            record = _measure(request, name, seed, folder / "runs" / f"{name}-{seed}")
+            record = _measure(request, name, seed, request.run_folder(folder, record_name))
     except PpmarlError as error:
         record = {"not_run": str(error).replace(str(folder), ".")}
         if isinstance(error, TaskError) and request.settings.get("env_args"):
             logging.getLogger(__name__).warning("%s did not run: %s", name, error)
             record = {"not_run": "the task failed; its message may quote its private arguments"}
-    write_record(folder, f"{name}-{seed}", record)
+    store(folder, record_name, record)
+
+
+def steps_of(plan: Plan, updates: int | None = None) -> int:
+    run = plan.session.config.run
+    return run.copies * (plan.warm_up_steps + run.steps_per_update * (updates or run.updates))
 
 
 def _settings(request: Request, name: str, seed: int) -> dict[str, Any]:
     approach = APPROACHES[name]
-    algorithms = {each.settings.get("algo", "ppmarl") for each in APPROACHES.values()}
-    settings = settings_for(approach.settings.get("algo", "ppmarl"), request.settings, algorithms)
-    # A row that runs on for several steps could not be matched with one step's truth.
-    settings |= {**approach.settings, "seed": seed, "lookahead": 1}
+    settings = settings_for(
+        approach.settings.get("algo", request.algo), request.settings, ALGORITHMS
+    )
+    arguments = settings.get("env_args", {}) | approach.settings.get("env_args", {})
+    if approach.discrete and request.env == "drone":
+        arguments["discrete"] = True
+    settings |= {**approach.settings, "seed": seed, "env_args": arguments}
     if approach.encrypted:
         settings["scheme"] = request.scheme
     else:
         settings.pop("scheme_args", None)
-    if approach.discrete and request.env == "drone":
-        settings["env_args"] = {**settings.get("env_args", {}), "discrete": True}
     return settings
 
 
 def _measure(request: Request, name: str, seed: int, out: Path) -> State:
+    if name == MEMBERSHIP:
+        task = open_task(request.env, request.settings.get("env_args", {}))
+        usual = _QUICK_MEMBERSHIP_UPDATES if request.quick else _MEMBERSHIP_UPDATES
+        privacy = {key: x for key, x in request.settings.items() if key in ("epsilon", "delta")}
+        return infer_membership(
+            task, seed, min(usual, request.settings.get("updates", usual)), privacy
+        )
     settings = _settings(request, name, seed)
     if name == ENCRYPTED_MADDPG:
         return _measure_untrained(request.env, settings)
-    summary = finish_run(request.env, out, settings)
-    folder = RunFolder(out)
+    shortened = False
+    if request.steps and name not in request.whole:
+        plan = make_plan(request.env, settings)
+        budget = max(request.steps, steps_of(plan, _FEWEST_UPDATES))
+        if shortened := budget < steps_of(plan):
+            settings["steps"] = budget
+    finish_run(request.env, out, settings)
     modules = {key: value for key, value in settings.items() if key.endswith("_module")}
-    plan = make_plan(request.env, modules, resumed=folder)
+    plan = make_plan(request.env, modules, resumed=RunFolder(out))
+    differenced = name == BY_ALGORITHM["ppmarl"]
+    return measure_run(plan, RunFolder(out), differenced=differenced) | {"shortened": shortened}
+
+
+def measure_run(plan: Plan, folder: RunFolder, *, differenced: bool = False) -> State:
+    """Of a finished run, which it only reads."""
+    summary = folder.read_summary()
+    parties = [*plan.session.addresses, *(x.name for x in folder.path.glob(COORDINATOR))]
     states = {
         x: folder.read_checkpoint(
             x, summary["updates"], functools.partial(checkpoint_from_1, plan.session, x, False)
         )
-        for x in _learners(out, plan)
+        for x in parties
     }
-    wiretap = Wiretap(plan, states)
-    known = wiretap.record(_KNOWN_EPISODES + seed, _KNOWN_EXCHANGES)
-    held_out = wiretap.record(_HELD_OUT_EPISODES + seed, 1)
-    kept = ("score", "updates", "rows_per_update", "update_ms", "exchange_ms", "bytes")
-    record = {key: summary[key] for key in kept} | _counts(plan, wiretap)
-    if name == "PP-MARL-sum" and "reply" in held_out:
-        record["differencing"] = _differencing(plan, held_out["reply"][:, 0])
-    return record | {"attacks": _attacks(known, held_out)}
-
-
-def _learners(out: Path, plan: Plan) -> list[str]:
-    return [*plan.session.addresses, *(path.name for path in out.glob("coordinator"))]
+    kept = {key: summary[key] for key in FROM_THE_RUN if key in summary}
+    return _attack(plan, states, _ATTACKED_ROWS, differenced=differenced) | kept
 
 
 def _measure_untrained(env: str, settings: dict[str, Any]) -> State:
-    """Training this would take hours, so its cost comes from a few updates, without releases."""
+    """Training this would take hours, so its cost comes from one update, without releases."""
     usual = make_plan(env, settings)
     width = max(agent.feature_width + agent.action.width for agent in usual.task.spec.agents)
     hidden = usual.session.config[NetworkSettings].hidden
     plan = make_plan(
         env, settings | {"q_size": width, "critic_hidden": hidden, "critic_module": IdentityCritic}
     )
-    wiretap = Wiretap(plan, {})
-    known, held_out = wiretap.record(_KNOWN_EPISODES, 1), wiretap.record(_HELD_OUT_EPISODES, 1)
-    meter, updates = wiretap.driver.meter, 2
-    costs = {
+    return _attack(plan, {}, plan.rows)
+
+
+def _attack(
+    plan: Plan, states: Mapping[str, State], rows: int, *, differenced: bool = False
+) -> State:
+    """With the costs of the exchanges that it watched, for which a run has better figures."""
+    encrypted, settings = bool(plan.session.scheme.security_bits), plan.session.config.flat()
+    if not plan.session.allowances:  # The default, `release`, adds no noise to a plain sum.
+        settings["dp"] = "none"
+    with Wiretap(plan, states) as wiretap:
+        table, meter = wiretap.record(rows, whole_episodes=True), wiretap.driver.meter
+    attacker, updates = Attacker(table), len(table["episode"]) // plan.rows
+    record: State = {
+        "settings": {key: settings[key] for key in _SHOWN_SETTINGS if key in settings},
+        "shortened": False,
+        "higher_is_better": True,
         "updates": updates,
         "rows_per_update": plan.rows,
         "update_ms": meter.rounds.seconds / updates * 1e3,
         "exchange_ms": meter.exchange_seconds / updates * 1e3,
         "bytes": {phase: dict(counts) for phase, counts in meter.traffic.items()},
+        "scheme_calls": wiretap.calls if encrypted else {},
+        "recipients": wiretap.views.recipients(),
+        "attacks": attacker.on_observations(encrypted=encrypted),
+        "secrets": attacker.by_party(),
     }
-    return costs | _counts(plan, wiretap) | {"attacks": _attacks(known, held_out)}
+    record["controls"] = run_controls(plan, states, record["recipients"])
+    if differenced and table["reply"].size:
+        record["differencing"] = _differencing(plan, table["reply"][: plan.rows, 0])
+    return record | _counts(plan, states)
 
 
-def _counts(plan: Plan, wiretap: Wiretap) -> State:
-    driver, rows = wiretap.driver, plan.session.config.run.copies
-    wiretap.scheme.calls.clear()
-    training = multiply_adds(wiretap.next_exchange)
-    calls = dict(wiretap.scheme.calls) if wiretap.scheme.security_bits else {}
-    driver.meter.reset()
-    driver.collect(1)
+def _counts(plan: Plan, states: Mapping[str, State]) -> State:
+    """The networks do the same work under any scheme, so this takes the quickest."""
+    with Wiretap(plan, states, Plain()) as wiretap:
+        driver = wiretap.driver
+        wiretap.play()
+        training = multiply_adds(wiretap.exchange)
+        driver.meter.reset()
+        driver.collect(1)
     policy = make_policy(
         [agent.learner.actor for agent in driver.agents], plan.session.teams, False
     )
@@ -136,30 +177,11 @@ def _counts(plan: Plan, wiretap: Wiretap) -> State:
         decide()
     return {
         "training_multiply_adds": training,
-        "scheme_calls": calls,
         "decision_multiply_adds": acting,
-        "decision_bytes": driver.meter.traffic["execution"].total() / rows,
+        "decision_bytes": driver.meter.traffic["execution"].total()
+        / plan.session.config.run.copies,
         "decision_ms": (time.process_time() - start) / _DECISIONS * 1e3,
     }
-
-
-def _attacks(known: Table, held_out: Table) -> State:
-    for table in (known, held_out):
-        if "reply" in table:
-            table["own_q_and_reply"] = np.hstack([table["own_q"], table["reply"]])
-    results = {}
-    for view, truth in _ATTACKED.items():
-        if view in known:
-            attack, guess = strongest_attack(
-                known[view], known[truth], held_out[view], held_out[truth]
-            )
-            results[view] = {
-                "attack": attack,
-                "guess": guess.astype(np.float32),
-                "blind": known[truth].mean(axis=0),
-                "truth": held_out[truth],
-            }
-    return results
 
 
 def _differencing(plan: Plan, errors: Array) -> State:

@@ -4,16 +4,26 @@ import base64
 import io
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from ppmarl.audit.cells import Row
 
-TITLES = ("Table I, measured", "Scaling")
+_READ = {
+    "reward_r2_coordinator": "Rewards",
+    "q_r2_coordinator": "q-values",
+    "observation_r2_coordinator": "Observations",
+}
+
+
+def titles(document: Row) -> list[str]:
+    """One run has nothing to be plotted beside."""
+    return [] if document.get("run") else ["Table I, measured", "Scaling"]
 
 
 def draw_plots(document: Row) -> dict[str, str]:
-    figures = (_overview(document["rows"]), _scaling(document["scaling"]))
-    return {title: _encoded(figure) for title, figure in zip(TITLES, figures, strict=True)}
+    figures = (draw(document[key]) for draw, key in ((_overview, "rows"), (_scaling, "scaling")))
+    return dict(zip(titles(document), map(_encoded, figures), strict=False))
 
 
 def _encoded(figure: Figure) -> str:
@@ -26,16 +36,24 @@ def _encoded(figure: Figure) -> str:
 def _overview(all_rows: list[Row]) -> Figure:
     rows = [row for row in reversed(all_rows) if row["gains"] is not None]
     names = [row["approach"] for row in rows]
-    figure = Figure(figsize=(11.5, 3.6), layout="constrained")
+    figure = Figure(figsize=(11.5, 4.2), layout="constrained")
     gains, protection, traffic = figure.subplots(1, 3, sharey=True)
-    margins = [row["gains_margin"] or 0 for row in rows]
-    gains.barh(names, [row["gains"] for row in rows], xerr=margins, capsize=2)
-    gains.set_xlabel("Gains")
-    shares = [100 * row["rmse_coordinator"] / max(row["blind_coordinator"], 1e-30) for row in rows]
-    protection.bar_label(protection.barh(names, shares, color="tab:green"), fmt="{:.0f}", padding=3)
-    protection.set(xlabel="Coordinator's error, % of a blind guess's", xlim=(0, 115))
+    margins = (
+        [row["gains_margin"] or 0 for row in rows] if rows and rows[0]["gains_margin"] else None
+    )
+    # A row with no steps of its own borrows the gains of another.
+    cut = [row.get("shortened") or "steps" not in row for row in rows]
+    pale = any(row.get("shortened") for row in rows)
+    colours = ["lightgray" if short and pale else "tab:gray" for short in cut]
+    gains.barh(names, [row["gains"] for row in rows], xerr=margins, capsize=2, color=colours)
+    gains.set_xlabel("Gains" + " (pale rows were cut short)" * pale)
+    for shift, (key, label) in zip((0.27, 0, -0.27), _READ.items(), strict=True):
+        shares = [row.get(key) or 0 for row in rows]
+        protection.barh(np.arange(len(rows)) + shift, shares, 0.27, label=label)
+    protection.set(xlabel="What the coordinator reads, as R²", xlim=(0, 1))
+    protection.legend(frameon=False, loc="lower right")
     sizes = [row["bytes_per_update"] / 1e3 for row in rows]
-    traffic.bar_label(traffic.barh(names, sizes, color="tab:orange"), fmt="{:,.0f}", padding=3)
+    traffic.bar_label(traffic.barh(names, sizes, color="tab:gray"), fmt="{:,.0f}", padding=3)
     traffic.set(xlabel="KB per update", xscale="symlog", xlim=(0, 8 * max(sizes, default=0) + 1))
     return figure
 

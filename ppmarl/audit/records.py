@@ -8,28 +8,48 @@ import msgspec
 from msgspec import Struct
 
 from ppmarl.arrays import State
-from ppmarl.audit.approaches import APPROACHES, ENCRYPTED_MADDPG
+from ppmarl.audit.approaches import APPROACHES, ENCRYPTED_MADDPG, RUN
 from ppmarl.errors import RunFolderError
 from ppmarl.storage import read_state, write_state
 
-FORMAT = 1
-REQUEST_FILE = "request.json"
-SCALING = "scaling"
+FORMAT = 2
+REQUEST_FILE, REPORT_FILE = "request.json", "audit.json"
+SCALING, MEMBERSHIP = "scaling", "membership"
 
 
 class Request(Struct, frozen=True):
+    """The defaults are what format 1 implies."""
+
     env: str
     scheme: str
     seeds: int
     quick: bool
     settings: dict[str, Any]
     format: int = FORMAT
+    rows: tuple[str, ...] = tuple(APPROACHES)[:9]
+    algo: str = "ppmarl"
+    """The task's default."""
+    steps: int | None = None
+    """A quick audit's budget for each row."""
+    whole: tuple[str, ...] = ()
+    """The rows that the budget does not cut short."""
+    run: str | None = None
+    """For the audit of one run: its folder, from the audit's."""
+    run_digest: str | None = None
 
-    def seeds_of(self, approach: str) -> range:
-        return range(1 if approach == ENCRYPTED_MADDPG else self.seeds)
+    def seeds_of(self, name: str) -> range:
+        return range(1 if name in (ENCRYPTED_MADDPG, MEMBERSHIP) else self.seeds)
+
+    def jobs(self) -> dict[str, tuple[str, int]]:
+        """By its record's name, each row or study and its seed."""
+        names = [*self.rows, *[MEMBERSHIP] * (self.format > 1 and not self.run)]
+        return {f"{name}-{seed}": (name, seed) for name in names for seed in self.seeds_of(name)}
 
     def record_names(self) -> list[str]:
-        return [*(f"{name}-{seed}" for name in APPROACHES for seed in self.seeds_of(name)), SCALING]
+        return [*self.jobs(), *[SCALING] * (not self.run)]
+
+    def run_folder(self, folder: Path, record: str) -> Path:
+        return folder / self.run if self.run else folder / "runs" / record
 
 
 def read_request(folder: Path) -> Request:
@@ -38,8 +58,12 @@ def read_request(folder: Path) -> Request:
         request = msgspec.json.decode(path.read_bytes(), type=Request)
     except (OSError, msgspec.DecodeError) as error:
         raise RunFolderError(f"{folder} is not an audit's folder: {error}") from error
-    if request.format != FORMAT:
-        raise RunFolderError(f"{path} has format {request.format}; this ppmarl reads {FORMAT}")
+    if request.format not in (1, FORMAT):
+        raise RunFolderError(
+            f"{path} has format {request.format}; this ppmarl reads up to {FORMAT}"
+        )
+    if unknown := set(request.rows) - {*APPROACHES, RUN}:
+        raise RunFolderError(f"{path} names a row that no audit has: {min(unknown)!r}")
     return request
 
 
@@ -52,11 +76,14 @@ def write_record(folder: Path, name: str, record: State) -> None:
 
 
 def read_record(folder: Path, name: str) -> State:
-    return read_state(record_path(folder, name), "audit record", FORMAT)
+    """Format 2 only added to what a record holds."""
+    return read_state(record_path(folder, name), "audit record", FORMAT, {1: dict})
 
 
-def digests(folder: Path, request: Request) -> dict[str, str]:
-    return {
-        name: hashlib.sha256(record_path(folder, name).read_bytes()).hexdigest()
-        for name in request.record_names()
-    }
+def digest(*paths: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def run_digest(run: Path) -> str:
+    """Of a run's settings and checkpoints, which are what an audit attacks."""
+    return digest(run / "run.json", *sorted(run.glob("*/checkpoint-*.safetensors")))

@@ -1,8 +1,7 @@
 """An exchange's bytes and time, against the number of agents and of rows."""
 
-from pathlib import Path
-
-from ppmarl.audit.records import SCALING, Request, write_record
+from ppmarl.arrays import State
+from ppmarl.audit.records import Request
 from ppmarl.bench.exchanges import Exchange
 from ppmarl.bench.timing import median_ms
 from ppmarl.errors import SchemeError
@@ -14,7 +13,7 @@ _AGENTS, _ROWS = (3, 8, 16, 32, 64), (512, 2048, 8192, 32_768)
 _PATIENCE_MS = 5000
 
 
-def measure_scaling(request: Request, folder: Path) -> None:
+def measure_scaling(request: Request) -> State:
     """A series stops after its first slow point, so that a slow scheme still finishes."""
     scheme, points = load_scheme(request.scheme, request.settings.get("scheme_args")), []
     series = {
@@ -34,4 +33,4 @@ def measure_scaling(request: Request, folder: Path) -> None:
                 points.append(point | {"ms": ms, "bytes": exchange.bytes / turns})
                 if ms * turns > _PATIENCE_MS:
                     break
-    write_record(folder, SCALING, {"points": points})
+    return {"points": points}

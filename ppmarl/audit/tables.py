@@ -1,13 +1,17 @@
-"""The audit's numbers as tables of plain text, with the notes needed to read them."""
+"""Tables of plain text: their parts, and those that every format of report has.
 
-from collections.abc import Callable
+Stored audits are verified against these byte for byte, so a change of wording is a new format.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ppmarl.audit.cells import RADIO_METRES, Row
 from ppmarl.runs.sweep import Estimate
 
 Column = Callable[[Row], str]
-_ABSENT = "n/a"
+ABSENT = "n/a"
 
 
 class Section(NamedTuple):
@@ -15,12 +19,14 @@ class Section(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     notes: list[str]
+    lead: Sequence[str] = ()
+    """Paragraphs before the table."""
 
 
-def _number(key: str, digits: int, unit: float = 1) -> Column:
+def number(key: str, digits: int, unit: float = 1) -> Column:
     def show(row: Row) -> str:
         if row.get(key) is None:
-            return _ABSENT
+            return ABSENT
         margin = (row.get(f"{key}_margin") or 0) / unit
         return Estimate(row[key] / unit, margin if round(margin, digits) else None).show(digits)
 
@@ -29,7 +35,7 @@ def _number(key: str, digits: int, unit: float = 1) -> Column:
 
 def _beside_paper(key: str, digits: int, printed: str, unit: float = 1) -> Column:
     def show(row: Row) -> str:
-        ours = _ABSENT if row.get(key) is None else f"{row[key] / unit:,.{digits}f}"
+        ours = ABSENT if row.get(key) is None else f"{row[key] / unit:,.{digits}f}"
         return f"{ours} ({row['paper'][printed]})" if row["paper"] else ours
 
     return show
@@ -37,69 +43,37 @@ def _beside_paper(key: str, digits: int, printed: str, unit: float = 1) -> Colum
 
 def _operations(row: Row) -> str:
     if "plain_operations" not in row:
-        return _ABSENT
+        return ABSENT
     hidden = f" + {row['encrypted_operations']:.2g}h" if row["encrypted_operations"] else ""
     return f"{row['plain_operations']:.2f}{hidden}"
 
 
-def _by_approach(
+def by_approach(
     title: str, rows: list[Row], columns: dict[str, Column], notes: list[str]
 ) -> Section:
     body = [[row["approach"], *(column(row) for column in columns.values())] for row in rows]
     return Section(title, ["Approach", *columns], body, notes)
 
 
-def sections(document: Row) -> list[Section]:
-    rows = document["rows"]
-    ran = [row for row in rows if "not_run" not in row]
-    return [
-        _main(document),
-        _against_paper(ran),
-        _attacks(ran),
-        _differencing(document["differencing"]),
-        _computation(ran),
-        _traffic(ran),
-        _scaling(document["scaling"]),
-    ]
+def not_run(rows: list[Row]) -> list[str]:
+    return [f"{x['approach']} was not run: {x['not_run']}" for x in rows if "not_run" in x]
 
 
-def _main(document: Row) -> Section:
-    columns = {
-        "Mode": lambda row: row["mode"],
-        "Private": lambda row: row["private"],
-        "Public": lambda row: row["public"],
-        "RMSE, coordinator": _number("rmse_coordinator", 3),
-        "RMSE, agent": _number("rmse_agent", 3),
-        "Gains": _number("gains", 1),
-        "KB per update": _number("bytes_per_update", 1, 1e3),
-        "Execution energy, modelled": _number("decision_joules_ratio", 0),
-        "Training energy, modelled": _number("training_joules_ratio", 0),
-        "CPU": _number("update_ms_ratio", 2),
-        "Delay": _number("decision_ms_ratio", 1),
+def describing() -> dict[str, Column]:
+    return {key.title(): operator.itemgetter(key) for key in ("mode", "private", "public")}
+
+
+def relative_costs() -> dict[str, Column]:
+    return {
+        "KB per update": number("bytes_per_update", 1, 1e3),
+        "Execution energy, modelled": number("decision_joules_ratio", 0),
+        "Training energy, modelled": number("training_joules_ratio", 0),
+        "CPU": number("update_ms_ratio", 2),
+        "Delay": number("decision_ms_ratio", 1),
     }
-    seeds, drone = document["seeds"], document["task"] == "drone"
-    truth = "positions and movements, in km" if drone else "scaled observations and actions"
-    notes = [
-        f"Task {document['task']}, scheme {document['scheme']}. "
-        + (f"Means over {seeds} seeds, with 95% intervals." if seeds > 1 else "One seed.")
-        + (" A quick audit trains for less time, which can lower the gains." * document["quick"]),
-        f"RMSE is the strongest attack's error on held-out {truth}: higher protects more. "
-        "Energy, CPU and delay are multiples of DDPG's. o, a, r and q are observations, actions, "
-        "rewards and local values.",
-        "MADDPG-HE1 is not trained. Its costs and attacks come from two updates of an untrained "
-        "model, without releases; its gains are plaintext MADDPG's.",
-        *(["FedQ flies with 17 discrete moves; the others steer freely."] * drone),
-        *(["Gains are the mean delay in ms, so lower is better."] * (document["task"] == "iov")),
-        *(
-            f"{x['approach']} was not run: {x['not_run']}"
-            for x in document["rows"]
-            if "not_run" in x
-        ),
-    ]
-    return _by_approach("Table I, measured", document["rows"], columns, notes)
 
 
-def _against_paper(rows: list[Row]) -> Section:
+def against_paper(rows: list[Row]) -> Section:
     columns = {
         "RMSE, coordinator": _beside_paper("rmse_coordinator", 3, "rmse_coordinator"),
         "RMSE, agent": _beside_paper("rmse_agent", 3, "rmse_agent"),
@@ -138,33 +112,10 @@ def _against_paper(rows: list[Row]) -> Section:
         "whole task errs little under every approach.",
         "The paper's energy constants are not given. Under ours, the radio outweighs computing.",
     ]
-    return _by_approach("Beside the paper", rows, columns, notes)
+    return by_approach("Beside the paper", rows, columns, notes)
 
 
-def _attacks(rows: list[Row]) -> Section:
-    columns = {
-        "Blind": _number("blind_coordinator", 3),
-        "Coordinator": _number("rmse_coordinator", 3),
-        "Its strongest attack": lambda row: ", ".join(row["strongest_attacks"]["coordinator"]),
-        "Coordinator given the key": _number("rmse_keyed_coordinator", 3),
-        "Blind, on the others": _number("blind_agent", 3),
-        "Agent": _number("rmse_agent", 3),
-        "Agent, from messages alone": _number("rmse_messages", 3),
-        "R² of others' q, from own q": _number("r2_own_q", 2),
-        "R², with the reply too": _number("r2_own_q_and_reply", 2),
-    }
-    notes = [
-        "Each attack learns from one party's view of known episodes, and is scored on others. It "
-        "is the best of ridge regression, nearest neighbours and a neural network. The blind "
-        "guess is the mean. The attacker is told which row each slot holds.",
-        "Without a key, the coordinator's view is the bytes of the uploads. That an attack fails "
-        "on them shows that nothing was left in the clear; it is no test of the scheme's "
-        "security.",
-    ]
-    return _by_approach("Inference attacks", rows, columns, notes)
-
-
-def _differencing(results: list[Row]) -> Section:
+def differencing(results: list[Row]) -> Section:
     rows = [[x["release"], f"{x['rmse']:.4f}", f"{x['blind']:.4f}"] for x in results]
     note = (
         "The coordinator subtracts two released losses whose batches differ in one row, to find "
@@ -174,16 +125,16 @@ def _differencing(results: list[Row]) -> Section:
     return Section("Differencing the loss", ["Release", "RMSE", "Blind"], rows, [note])
 
 
-def _computation(rows: list[Row]) -> Section:
+def computation(rows: list[Row]) -> Section:
     columns = {
-        "CPU ms per update": _number("update_ms", 1),
-        "Of which the exchange": _number("exchange_ms", 1),
-        "Million multiply-adds": _number("training_multiply_adds", 0, 1e6),
+        "CPU ms per update": number("update_ms", 1),
+        "Of which the exchange": number("exchange_ms", 1),
+        "Million multiply-adds": number("training_multiply_adds", 0, 1e6),
         "Scheme operations": lambda row: f"{sum(row['scheme_calls'].values()):,}",
-        "h": _number("h", 0),
-        "mJ per update, modelled": _number("training_joules", 1, 1e-3),
-        "CPU ms per decision": _number("decision_ms", 2),
-        "Bytes per decision": _number("decision_bytes", 0),
+        "h": number("h", 0),
+        "mJ per update, modelled": number("training_joules", 1, 1e-3),
+        "CPU ms per decision": number("decision_ms", 2),
+        "Bytes per decision": number("decision_bytes", 0),
     }
     notes = [
         "CPU is all parties', on one thread each. A decision is one action of every agent; where "
@@ -194,10 +145,10 @@ def _computation(rows: list[Row]) -> Section:
         f"takes 50 nJ at each end, and 100 pJ/m² over {RADIO_METRES} m (Heinzelman's first-order "
         "radio model).",
     ]
-    return _by_approach("Computation and energy", rows, columns, notes)
+    return by_approach("Computation and energy", rows, columns, notes)
 
 
-def _traffic(rows: list[Row]) -> Section:
+def traffic(rows: list[Row]) -> Section:
     when = {"setup": "key set-up, once", "training": "each update"}
     lines = [
         [row["approach"], when[x["phase"]], x["kind"], x["direction"], f"{x['bytes']:,.0f}"]
@@ -210,7 +161,7 @@ def _traffic(rows: list[Row]) -> Section:
     )
 
 
-def _scaling(points: list[Row]) -> Section:
+def scaling(points: list[Row]) -> Section:
     cells = {
         (x["critic"], str(x["agents"]), f"{x['rows']:,}"): [
             f"{x['bytes'] / 1e3:,.0f}",

@@ -1,0 +1,127 @@
+"""A report's first screen: who learns what under the default, at what cost, and what says so."""
+
+from ppmarl.audit.approaches import CLEAR, OWN_REWARDS
+from ppmarl.audit.cells import Row
+from ppmarl.audit.membership import CONTROL, DEFAULTS, PROTECTED
+from ppmarl.audit.tables import ABSENT, Section, not_run
+
+PARTIES = {
+    "coordinator": "Coordinator",
+    "alone": "Teammate, before any message",
+    "teammate": "Teammate, with its messages",
+    "collusion": "Both in collusion",
+}
+_NOTICEABLE = 0.02
+"""The best of several attacks on pure noise stays below this R²."""
+
+Secrets = dict[str, tuple[Row, str]]
+"""By heading: the row, and the start of its keys."""
+
+
+def answer(document: Row) -> Section:
+    rows = {row["approach"]: row for row in document["rows"] if "not_run" not in row}
+    title, header, made = "Who learns what, and at what cost", ["Attacker"], _made(document)
+    if (row := rows.get(document["default"])) is None:
+        failed = [x for x in document["rows"] if x["approach"] == document["default"]]
+        return Section(title, header, [], made, not_run(failed))
+    secrets = {
+        "Rewards": (row, "reward"),
+        **({"Own rewards": (rows[OWN_REWARDS], "reward")} if OWN_REWARDS in rows else {}),
+        "q-values": (row, "q"),
+        "Positions" if document["task"] == "drone" else "Observations": (row, "observation"),
+    }
+    body = [
+        [name, *(_share(source, f"{secret}_r2_{party}") for source, secret in secrets.values())]
+        for party, name in PARTIES.items()
+    ]
+    lead = [f"{_subject(document, row)} {_findings(secrets)}", _cost(row, rows.get(CLEAR))]
+    notes = [
+        "A figure is the share of another agent's secret that the best attack explained (R²). "
+        "A failed attack proves nothing. It is inconclusive if it failed on its control too."
+        + " Own rewards is the task with rewards=own."
+        * (OWN_REWARDS in rows),
+        *_policies(document["membership"], row),
+        *made,
+    ]
+    return Section(title, [*header, *secrets], body, notes, lead)
+
+
+def _share(row: Row, key: str) -> str:
+    if key in row["inconclusive"]:
+        return "inconclusive"
+    return ABSENT if row.get(key) is None else f"{row[key]:.0%}"
+
+
+def _subject(document: Row, row: Row) -> str:
+    settings = ", ".join(f"{key} {x}" for key, x in row["settings"].items() if isinstance(x, str))
+    if document["run"]:
+        return f"This is the run {document['run']} ({settings})."
+    changed = ", ".join(sorted(document["settings"].keys() - {"env_args"}))
+    caveats = f", with {changed} set" * bool(changed) + ", cut short" * bool(row["shortened"])
+    return f"This is the default for {document['task']} ({settings}){caveats}."
+
+
+def _findings(secrets: Secrets) -> str:
+    def gain(party: str, over: str | None) -> str:
+        gains, doubtful = {}, False
+        for name, (row, secret) in secrets.items():
+            if row.get(key := f"{secret}_r2_{party}") is not None:
+                gains[name.lower()] = row[key] - row.get(f"{secret}_r2_{over}", 0)
+                doubtful |= key in row["inconclusive"]
+        found = [f"{x:.0%} of {name}" for name, x in gains.items() if x >= _NOTICEABLE]
+        return ", ".join(found) or "nothing measurable" + ", though not conclusively" * doubtful
+
+    known = [
+        x.lower() for x, (row, key) in secrets.items() if (row.get(f"{key}_r2_alone") or 0) > 0.5
+    ]
+    return (
+        f"The coordinator read {gain('coordinator', None)}. "
+        + f"A teammate could already tell most of the others' {', '.join(known)}. " * bool(known)
+        + f"Messages gave a teammate {gain('teammate', 'alone')}. "
+        f"Collusion added {gain('collusion', 'teammate')}."
+    )
+
+
+def _cost(row: Row, clear: Row | None) -> str:
+    def costs(x: Row) -> tuple[str, str, str]:
+        sent = x["bytes_per_update"] / 1e3
+        return f"{x['gains']:,.2f}", f"{x['cpu_seconds']:,.1f}", f"{sent:,.0f}"
+
+    score, seconds, sent = costs(row)
+    text = (
+        f"It scored {score}{'' if row['higher_is_better'] else ' (lower is better)'}, "
+        f"in {seconds} CPU seconds, and sent {sent} KB an update."
+    )
+    if clear is None:
+        return text
+    score, seconds, sent = costs(clear)
+    return f"{text} The same in the clear scored {score}, in {seconds} s, and sent {sent} KB."
+
+
+def _policies(membership: Row | None, row: Row) -> list[str]:
+    exposed = "Without DP-SGD, a policy may leak the episodes that trained it."
+    lines = [exposed] * (row["settings"]["dp"] != "sgd")
+    if membership and membership.get("conclusive"):
+        auc = {name: f"{arm['auc']:.2f}" for name, arm in membership["arms"].items()}
+        lines.append(
+            f"Membership inference (AUC, chance 0.5) reached {auc[DEFAULTS]} on the defaults for "
+            f"logs, {auc[CONTROL]} on a policy made to memorise, and {auc[PROTECTED]} on that "
+            "under DP-SGD."
+        )
+    elif membership:
+        lines.append("Membership inference was inconclusive.")
+    return [" ".join(lines)] if lines else []
+
+
+def _made(document: Row) -> list[str]:
+    def describe(made: Row) -> str:
+        machine, commit = made["machine"], made["commit"] or "unknown"
+        libraries = ", ".join(f"{name} {version}" for name, version in made["libraries"].items())
+        return (
+            f"by ppmarl {made['version']} (commit {commit[:12]}{commit[40:]}) at {made['date']}, "
+            f"on {machine['system']} with {machine['cores']} cores of {machine['processor']} and "
+            f"{machine['memory_gb']} GB; {libraries}."
+        )
+
+    earlier = (f"Some rows were measured {describe(x)}" for x in document["earlier_provenance"])
+    return [f"Measured {describe(document['provenance'])}", *earlier]

@@ -1,0 +1,201 @@
+"""A run's parties, frozen, on fresh episodes: each row's secrets, and what each party was told.
+
+The attacker is told which row each slot holds, which favours it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Self, cast
+
+import numpy as np
+from torch import Tensor
+
+from ppmarl.algorithms.agent import Agent
+from ppmarl.algorithms.critic import LocalCritic
+from ppmarl.algorithms.off_policy import ActorCritic
+from ppmarl.algorithms.replaying import ReplayLearner
+from ppmarl.arrays import Array, State
+from ppmarl.audit.counting import CountingScheme
+from ppmarl.audit.views import Table, Views
+from ppmarl.buffers.replay import ReplayMemory, ReplaySettings
+from ppmarl.buffers.rollout import Rollout, Transitions
+from ppmarl.envs.drone.core import DroneSimulator, fly
+from ppmarl.nn.actor import to_array
+from ppmarl.protocol.party import Script
+from ppmarl.protocol.world import World
+from ppmarl.runs.parties import Parties
+from ppmarl.runs.planning import Plan
+from ppmarl.schemes import Scheme
+from ppmarl.simulation.simulator import Step
+
+_FROZEN = {
+    "actor_lr": 1e-30, "critic_lr": 1e-30, "target_rate": 1e-30, "release_every": 10**9,
+    "attacks": {},
+}  # fmt: skip
+_FRESH_EPISODES = 2**65  # Apart from training's and scoring's seeds.
+_MOST_EXCHANGES = 48
+
+
+def _no_vote(*arguments: Any) -> Script[float]:
+    yield from ()
+    return 1.0
+
+
+def critic_of(agent: Agent) -> LocalCritic | None:
+    critic = getattr(agent.learner, "critic", None)
+    return critic if isinstance(critic, LocalCritic) else None
+
+
+class Wiretap:
+    """It watches the largest team, whose last member is the curious one."""
+
+    def __init__(
+        self, plan: Plan, states: Mapping[str, State], scheme: Scheme | None = None, **changes: Any
+    ) -> None:
+        """`states` are the parties' checkpoints. A control gives its own scheme and settings."""
+        self.scheme = CountingScheme(scheme or plan.session.scheme)
+        config = plan.session.config.changed(**_FROZEN, **changes)
+        self.plan = replace(plan, session=replace(plan.session, config=config, scheme=self.scheme))
+        self.driver = Parties.on_trial(self.plan, _FRESH_EPISODES + config.run.seed)
+        for name, state in states.items():
+            self.driver.parties[name].load_state_dict(state | {"spent": {}})
+        self.driver.set_up()
+        agents, self._round = self.driver.agents, self.driver.agents[0].round_id
+        largest = max(plan.session.teams, key=len)
+        self.team = [agents[index] for index in largest if index not in agents[index].absent]
+        self.views = Views(self.driver, self.team)
+        self._raw: dict[int, Rollout] = {}
+        self._values: dict[int, Array] = {}
+        for agent in agents:
+            self._watch(agent)
+        self.rewrite: Callable[[Step], Step] = lambda step: step
+        """For a control, which changes what the world pays."""
+        self._simulator = cast(World, self.driver.world).simulator
+        self._step, vars(self._simulator)["step"] = self._simulator.step, self._watched_step
+        self._flights: list[Array] = []
+        self._episodes, self._begun = np.zeros(config.run.copies, int), 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._simulator.close()
+
+    def _watch(self, agent: Agent) -> None:
+        """Hold its scales still, and note its rewards before any mechanism, and its values."""
+        vars(agent.learner)["standardise"] = lambda rows: None
+        vars(agent.learner.scale)["agree"] = _no_vote
+        remember, critic = agent.remember, critic_of(agent)
+
+        def remembering(rollout: Rollout) -> None:
+            self._raw[agent.index] = rollout
+            remember(rollout)
+
+        def estimating(rows: Transitions, q: Tensor, q_next: Tensor) -> Script[Any]:
+            self._values[agent.index] = to_array(q)
+            return team_error(rows, q, q_next)
+
+        vars(agent)["remember"] = remembering
+        if critic:
+            team_error, vars(critic)["team_error"] = critic.team_error, estimating
+
+    def _watched_step(self, actions: list[Array]) -> Step:
+        if isinstance(batch := self._simulator, DroneSimulator):
+            moves = fly(batch.rules, batch.drones, batch.velocities(actions)) - batch.drones
+            metres = np.concatenate([batch.drones, moves, batch.targets]).T
+            self._flights.append(np.nan_to_num(metres / 1000))
+        return self.rewrite(self._step(actions))
+
+    def record(self, rows: int, *, whole_episodes: bool = False) -> Table:
+        """About this many rows, each summed once. "episode" numbers the episode of each."""
+        exchanges = min(math.ceil(rows / self.plan.rows), _MOST_EXCHANGES)
+        length = whole_episodes * (self.plan.session.config.rewards.episode_steps or 0)
+        parts = defaultdict(list)
+        for _ in range(exchanges):
+            self.play(math.ceil(length / exchanges))
+            self.exchange()
+            for name, columns in self._table().items():
+                parts[name].append(columns)
+        return {name: np.concatenate(columns) for name, columns in parts.items()}
+
+    def play(self, least_steps: int = 0) -> None:
+        """The new steps replace all that the agents remember."""
+        run = self.plan.session.config.run
+        self._steps = run.steps_per_update
+        for agent in self.driver.agents:
+            if isinstance(agent.learner, ReplayLearner):
+                self._steps = max(math.ceil(self.plan.rows / run.copies), least_steps)
+                agent.learner.memory = self._memory(agent)
+        self._flights = []
+        self.driver.collect(self._steps)
+
+    def exchange(self) -> None:
+        self._round += 1
+        self.views.clear()
+        self.scheme.calls.clear()
+        self.driver.exchange(self._round)
+        self.calls = dict(self.scheme.calls)  # Before any attack adds its own.
+
+    def _memory(self, agent: Agent) -> ReplayMemory:
+        config = self.plan.session.config
+        sizes = ReplaySettings(
+            rows=self.plan.rows,
+            memory_rows=self._steps * config.run.copies,
+            lookahead=config[ReplaySettings].lookahead,
+        )
+        return ReplayMemory(agent.spec, sizes, config.rewards.discount)
+
+    def _summed(self, agent: Agent) -> tuple[Transitions, Array]:
+        """The rows of the latest exchange, with their raw rewards, and their places in the play."""
+        rollout, secret = self._raw[agent.index], self.team[-1].link.sampling_secret
+        if not isinstance(agent.learner, ReplayLearner):
+            return rollout.rows, np.arange(rollout.ended.size)
+        (raw := self._memory(agent)).add(rollout)
+        return raw.sample(secret, self._round), raw.sampled_places(secret, self._round)
+
+    def _q(self, agent: Agent, rows: Transitions) -> Array:
+        if agent.index in self._values:
+            return self._values[agent.index]
+        if isinstance(learner := agent.learner, ActorCritic):  # Its team's critic is central.
+            batch = learner.batch(rows)
+            return to_array(learner.value(batch, batch.action))
+        return np.empty((len(rows.reward), 0))
+
+    def _table(self) -> Table:
+        """Secrets are [rows, members, width], and views [rows, width]."""
+        rows, (places, *_) = zip(*map(self._summed, self.team), strict=True)
+        q = np.stack(list(map(self._q, self.team, rows)), axis=1)
+        experience = [np.hstack([x.observation, x.action, x.next_observation]) for x in rows]
+        heard = self.views.table()
+        own = [experience[-1], rows[-1].reward[:, None], q[:, -1], heard["sent"]]
+        return heard | self._private(rows, places) | {
+            "episode": self._episode_numbers()[places],
+            "present": np.stack([x.present for x in rows], axis=1),
+            "reward": np.stack([x.reward[:, None] for x in rows], axis=1),
+            "q": q,
+            "alone": np.hstack(own),
+            "pooled": np.hstack(experience),
+        }  # fmt: skip
+
+    def _episode_numbers(self) -> Array:
+        numbers = []
+        for starting in self._raw[self.team[0].index].starting:
+            self._episodes[starting] = self._begun + np.arange(starting.sum())
+            self._begun += starting.sum()
+            numbers.append(self._episodes.copy())
+        return np.concatenate(numbers)
+
+    def _private(self, rows: tuple[Transitions, ...], places: Array) -> Table:
+        """Drones' positions and movements in km, or else scaled observations, and actions."""
+        if self._flights:
+            flights, own = np.concatenate(self._flights)[places], self.team[-1].index
+            others = np.delete(flights, [own, len(self.driver.agents) + own], axis=1)
+            pairs = {"truth": flights, "others_truth": others}
+            return {name: np.ascontiguousarray(x).view(float) for name, x in pairs.items()}
+        private = [
+            np.hstack([to_array(agent.learner.batch(own).features), own.action])
+            for agent, own in zip(self.team, rows, strict=True)
+        ]
+        return {"truth": np.hstack(private), "others_truth": np.hstack(private[:-1] or private)}
