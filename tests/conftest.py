@@ -17,6 +17,7 @@ from ppmarl.runs.planning import make_plan
 
 ROOT = Path(__file__).parent.parent
 TINY = {"rows": 64, "copies": 16, "memory_rows": 400, "hidden": (8,), "eval_episodes": 4}
+TINY |= {"network": "mlp"}  # The quickest. test_drone_networks.py has the drone task's default.
 OPEN = {"scheme": "none", "dp": "none"}
 
 torch.set_num_threads(1)

@@ -1,4 +1,4 @@
-"""The drone task's order-blind networks."""
+"""The drone task's pairwise networks."""
 
 import numpy as np
 import onnxruntime
@@ -7,9 +7,8 @@ import torch
 from conftest import OPEN, make_driver
 
 import ppmarl
-from ppmarl.envs.drone.networks import describe
+from ppmarl.envs.drone.pairwise import describe
 from ppmarl.errors import ConfigError
-from ppmarl.runs.planning import make_plan
 
 
 def test_a_target_is_described_by_the_right_distances():
@@ -37,23 +36,6 @@ def test_order_changes_nothing_and_a_turned_world_turns_the_action(drones, targe
     np.testing.assert_allclose(after, before * turn, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("settings", "network"),
-    [
-        ({}, "pairwise"),
-        ({"algo": "maddpg"}, "mlp"),
-        ({"dp": "reward"}, "mlp"),
-        ({"actor_module": "torch.nn:Linear"}, "mlp"),
-        ({"env_args": {"drones": 12, "discrete": True}}, "mlp"),
-        ({"env_args": {"drones": 3}}, "mlp"),
-        ({"env_args": {"drones": 2, "targets": 6}}, "pairwise"),
-    ],
-)
-def test_a_crowd_gets_it_by_default_where_it_can_run(settings, network):
-    plan = make_plan("drone", {"env_args": {"drones": 12}} | settings)
-    assert plan.session.config.flat()["network"] == network
-
-
 def test_it_runs_under_onnxruntime(train):
     run = train(network="pairwise", env_args={"drones": 1, "targets": 7}, **OPEN)
     seen = np.random.default_rng(0).uniform(-0.5, 0.5, (20, 16)).astype(np.float32)
@@ -73,8 +55,7 @@ def test_a_stored_policy_scores_the_same(train):
         {"env": "toy_envs:Toy"},
         {"env_args": {"discrete": True}},
         {"env_args": {"observation_range": 300}},
-        {"algo": "maddpg"},
-        {"dp": "sgd"},
+        {"env_args": {"rewards": "own"}},
         {"actor_module": "torch.nn:Linear"},
     ],
 )

@@ -384,7 +384,7 @@ def test_canaries_catch_broken_dp_sgd_and_pass_the_real_one(monkeypatch, fault):
         monkeypatch.setattr(dp_sgd.randomness, "normal", np.zeros)
     if fault == "clipping":
         monkeypatch.setattr(PrivateTrainable, "clipped_sum", unclipped)
-    audit = audit_privacy("sgd", epsilon=1, trials=240, confidence=0.999)
+    audit = audit_privacy("sgd", epsilon=1, trials=240, confidence=0.999, network="mlp")
     assert audit.consistent == (fault is None), audit
 
 

@@ -95,7 +95,6 @@ class VDN(ReplayAlgorithm):
     """The base class brings the encrypted link, the coordinator and the privacy statement."""
 
     settings = (*Algorithm.settings, ReplaySettings, OffPolicySettings, VdnSettings)
-    fixed: ClassVar = {**Algorithm.fixed, "network": "mlp"}
     # There is no separate actor or critic for these to apply to.
     unused = (
         "actor_lr", "actor_every", "action_penalty", "imitation", "critic_module",

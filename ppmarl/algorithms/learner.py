@@ -60,7 +60,8 @@ class Learner(ABC):
         self.member, self.link, self.config = member, member.link, member.config
         self.rates = member.config[OptimiserSettings]
         self.actor = Actor(member.spec, network).to(member.config.run.device)
-        self.policy = member.privacy.trainable(network, [member.spec.feature_width])
+        self.feature_width = member.architecture.feature_width(member.spec)
+        self.policy = member.privacy.trainable(network, [self.feature_width])
         """The actor's network, with its optimiser and target."""
         self.scale = RewardScale(member.config, reward_bound(member.session))
 

@@ -71,7 +71,7 @@ class ActorCritic(ActorLearner):
         super().__init__(member)
         spec, size = member.spec, self.config[CriticSettings].q_size
         module = member.architecture.critic(spec.name, spec.observation, spec.action.width, size)
-        self.q = member.privacy.trainable(module, [spec.feature_width, spec.action.width])
+        self.q = member.privacy.trainable(module, [self.feature_width, spec.action.width])
         self.critic = LocalCritic(member, self.q, self.scale)
 
     def learn(self, rows: Transitions, update: int) -> Script[Losses]:

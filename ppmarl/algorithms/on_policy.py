@@ -15,7 +15,7 @@ from ppmarl.algorithms.presets import is_continuous
 from ppmarl.algorithms.sharing import check_same_spaces
 from ppmarl.config import Config
 from ppmarl.errors import ConfigError
-from ppmarl.nn.architecture import DEFAULT_NETWORK, Architecture
+from ppmarl.nn.architecture import Architecture
 from ppmarl.nn.heads import make_head
 from ppmarl.protocol.party import Party
 from ppmarl.protocol.session import Session
@@ -29,7 +29,7 @@ _WARM_UP_STEPS = 8
 
 class PPO(Algorithm):
     settings = (*Algorithm.settings, CriticSettings, PpoSettings)
-    fixed: ClassVar[Mapping[str, Any]] = {"network": DEFAULT_NETWORK}
+    fixed: ClassVar[Mapping[str, Any]] = {}
     consented = ("share_weights",)
     controls: ClassVar[Mapping[str, str]] = {"alone": "ippo", "pooled": "mappo"}
 

@@ -68,9 +68,9 @@ class PpoLearner(Learner):
         self.log_std = network.get_parameter(LOG_STD)
         self.policy.scale_outputs(_FIRST_OUTPUTS)
         agents, size = member.session.task.agents, self.config[CriticSettings].q_size
-        self._widths = [agents[agent].feature_width for agent in self.link.seats]
-        fields = [field for agent in self.link.visible() for field in agents[agent].observation]
-        module = member.architecture.critic(member.spec.name, fields, 0, size)
+        self._widths = [member.architecture.feature_width(agents[x]) for x in self.link.seats]
+        visible = [agents[agent] for agent in self.link.visible()]
+        module = member.architecture.pooled_critic(member.spec.name, visible, 0, size)
         self.v = member.privacy.trainable(module, [])
         self.critic = LocalCritic(member, self.v, self.scale, _SETTLING)
         copies = self.config.run.copies

@@ -105,7 +105,7 @@ class ReplayAlgorithm(Algorithm):
     schedules = ("decay_updates", "exploration_updates")
 
     def defaults(self, task: Task, given: Mapping[str, Any]) -> Settings:
-        return off_policy_defaults(task, given, OffPolicySettings())
+        return off_policy_defaults(task, {**given, **self.fixed}, OffPolicySettings())
 
     def rows(self, session: Session) -> int:
         if sgd := session.allowances.get("sgd"):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ppmarl.arrays import Array
 from ppmarl.nn.heads import make_head
-from ppmarl.nn.networks import Describing, Network
+from ppmarl.nn.networks import Describing, Network, describer
 from ppmarl.nn.recurrent import RecurrentNetwork, advance, state_size
 from ppmarl.nn.scaling import OUTLIER, RunningMoments
 from ppmarl.simulation.spaces import AgentSpec
@@ -40,7 +40,7 @@ class Actor(nn.Module):
 
     def standardise(self, observations: Array) -> None:
         """Count these among all that it has observed, and scale its inputs by them."""
-        if not isinstance(self.network, Describing):
+        if not describer(self.network):
             self.moments.add(observations)
             self.rescale(*self.moments.shift_and_scale())
 
@@ -48,8 +48,8 @@ class Actor(nn.Module):
         """Flat observations -> the networks' features, and the action mask."""
         width = self._feature_width
         raw, mask = observations[..., :width], observations[..., width:]
-        if isinstance(self.network, Describing):
-            return self.network.describe(raw), mask
+        if describing := describer(self.network):
+            return describing.describe(raw), mask
         features = (raw - self.shift) * self.scale
         if not torch.compiler.is_compiling() and features.abs().max() <= OUTLIER:
             return features, mask
@@ -74,7 +74,7 @@ class Acting:
         self._actor = actor
         self.state = actor.tensor(np.zeros((0, actor.state_size)))
         # Switching modes takes as long as a small network does, and ppmarl's own have none.
-        self._modal = not isinstance(actor.network, Network | RecurrentNetwork)
+        self._modal = not isinstance(actor.network, Network | RecurrentNetwork | Describing)
 
     @torch.no_grad()
     def look(self, observations: Array, present: Array, starting: Array) -> tuple[Tensor, Tensor]:

@@ -1,16 +1,17 @@
 """Which networks an agent gets: the default ones, its task's, or its owner's."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Protocol
 
 import torch
 from msgspec import Meta, Struct
-from torch import nn
+from torch import Tensor, nn
 
 from ppmarl.config import Positive, Small
 from ppmarl.errors import ConfigError
-from ppmarl.nn.networks import Network
+from ppmarl.nn.networks import Network, PooledCritic
 from ppmarl.nn.recurrent import RecurrentNetwork, state_size
 from ppmarl.simulation.spaces import AgentSpec, Field
 
@@ -31,10 +32,19 @@ class NetworkSettings(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.network != DEFAULT_NETWORK and (self.actor_module or self.critic_module):
             raise ConfigError(f"network {self.network} replaces both modules; leave it or them out")
+        if self.network != DEFAULT_NETWORK and self.recurrent:
+            raise ConfigError(f"network {self.network} has no memory; leave it or recurrent out")
 
 
 class NetworkFamily(Protocol):
-    """A task's own networks."""
+    """A task's own networks, which are alike for all its agents."""
+
+    @property
+    def width(self) -> int:
+        """Of what `describe` gives."""
+
+    def describe(self, observations: Tensor) -> Tensor:
+        """Raw observations -> what its networks read. Each row depends on its own alone."""
 
     def actor(self, hidden: Sequence[int]) -> nn.Module: ...
 
@@ -47,6 +57,10 @@ class Architecture:
     family: NetworkFamily | None = None
     actor_factory: Factory | None = None
     critic_factory: Factory | None = None
+
+    def feature_width(self, spec: AgentSpec) -> int:
+        """Of the features that an agent's networks read."""
+        return self.family.width if self.family else spec.feature_width
 
     def actor(self, spec: AgentSpec) -> nn.Module:
         """module(features) -> outputs or, if recurrent, module(features, state) -> both."""
@@ -65,11 +79,23 @@ class Architecture:
             sizes = (sum(field.width for field in fields), action_width, outputs)
             return self._tried("critic_module", name, self.critic_factory, sizes)
         if self.family:
-            return self.family.critic(self.settings.hidden, outputs)
+            own = self.family.critic(self.settings.hidden, outputs)
+            next(own.parameters()).detach().mul_(self.settings.critic_init_scale)
+            return own
         network = self._default(fields, action_width, outputs)
         first = network.layers if isinstance(network, RecurrentNetwork) else network
         first.scale_first_layer(self.settings.critic_init_scale)
         return network
+
+    def pooled_critic(
+        self, name: str, team: Sequence[AgentSpec], action_width: int, outputs: int
+    ) -> nn.Module:
+        """A `critic` that reads the whole team's features and actions, side by side."""
+        fields = [field for agent in team for field in agent.observation]
+        make = functools.partial(self.critic, name, fields, action_width)
+        if self.family and len(team) > 1:
+            return PooledCritic(make, len(team), outputs)
+        return make(outputs)
 
     def _default(
         self, fields: Sequence[Field], extra_inputs: int, outputs: int

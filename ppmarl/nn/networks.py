@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ppmarl.nn.images import IMAGE_FEATURES, ImageEncoder
 from ppmarl.simulation.spaces import Field
 
-_JOINT_UNITS = 32
+_JOINT_UNITS, _POOLED_UNITS = 32, 3
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
@@ -53,6 +53,40 @@ class Describing(nn.Module, ABC):
 
     @abstractmethod
     def describe(self, observations: Tensor) -> Tensor: ...
+
+
+def describer(network: nn.Module) -> Describing | None:
+    """The part of an actor's network that reads raw observations, if it has one."""
+    local = network.local if isinstance(network, FederatedQ) else network
+    return local if isinstance(local, Describing) else None
+
+
+class PooledCritic(nn.Module):
+    """A team's value: one critic reads each member in turn, and an MLP their outputs' sum."""
+
+    def __init__(self, make: Callable[[int], nn.Module], members: int, outputs: int) -> None:
+        """`make(outputs)` builds a member's critic. Inputs hold the members side by side."""
+        super().__init__()
+        self.members, width = members, outputs + _POOLED_UNITS
+        self.member = make(width)
+        self.mixing = nn.Linear(width, _JOINT_UNITS)
+        self.output = nn.Linear(width + _JOINT_UNITS, outputs)
+        # It starts as the plain sum that private critics learn.
+        nn.init.eye_(self.output.weight)
+
+    def terms(self, features: Tensor, actions: Tensor) -> Tensor:
+        """[rows, members, any]."""
+        count = len(features) * self.members
+        each = (x.reshape(count, x.shape[1] // self.members) for x in (features, actions))
+        terms: Tensor = self.member(*each)
+        return terms.reshape(len(features), self.members, -1)
+
+    def mix(self, total: Tensor) -> Tensor:
+        values: Tensor = self.output(torch.cat([total, self.mixing(total).relu()], dim=-1))
+        return values
+
+    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
+        return self.mix(self.terms(features, actions).sum(dim=1))
 
 
 class FederatedQ(nn.Module):

@@ -42,6 +42,8 @@ class Session:
     messages: Kinds = MESSAGES
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Settings that were given in Python as functions. Only their names are stored or sent."""
+    family: Any = None
+    """The task's own `NetworkFamily`, if the run uses one."""
 
     @cached_property
     def addresses(self) -> list[str]:

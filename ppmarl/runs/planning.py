@@ -118,8 +118,9 @@ def make_plan(
         manifest = Manifest(config.flat(), task.spec, teams, allowances)
     messages = (*MESSAGES, *algorithm.messages)
     session = Session(
-        config, task.spec, manifest.teams, scheme, manifest.allowances, messages, functions
-    )
+        config, task.spec, manifest.teams, scheme, manifest.allowances, messages, functions,
+        architecture.family,
+    )  # fmt: skip
     if algorithm.disclosures(session).encrypted:
         workload = algorithm.workloads(session)[0]
         if by_object:
@@ -195,8 +196,6 @@ def make_architecture(config: Config, task: str, sources: Mapping[str, Any]) -> 
         family = task_kind(task).network(settings.network, config.run.env_args)
         if family is None:
             raise ConfigError(f"{task} has no network {settings.network}; leave network out")
-        if config.privacy.dp == "sgd":
-            raise ConfigError(f"dp sgd cannot train network {settings.network}; leave network out")
     factories = {key: _factory(key, getattr(settings, key), x) for key, x in sources.items()}
     return Architecture(settings, family, *map(factories.get, _MODULE_KEYS))
 

@@ -13,9 +13,9 @@ from ppmarl.algorithms.off_policy import REPLAY_SETTINGS
 from ppmarl.algorithms.replaying import OffPolicySettings, ReplayAlgorithm
 from ppmarl.arrays import Array, State
 from ppmarl.buffers.replay import ReplaySettings
-from ppmarl.buffers.rollout import Batch
+from ppmarl.buffers.rollout import Batch, Transitions
 from ppmarl.nn.actor import to_array
-from ppmarl.nn.architecture import DEFAULT_NETWORK
+from ppmarl.nn.networks import describer
 from ppmarl.nn.optimisers import OptimiserSettings
 from ppmarl.nn.trainable import Trainable
 from ppmarl.protocol.messages import Message
@@ -46,17 +46,16 @@ class Gradients(Message):
     arrays: list[Array]
 
 
-def send_rows(learner: Learner, batch: Batch, rewards: Array, now: Tensor, ahead: Tensor) -> None:
+def send_rows(
+    learner: Learner, rows: Transitions, batch: Batch, now: Tensor, ahead: Tensor
+) -> None:
     """`now` and `ahead` are the central network's other inputs, for each row and the next."""
-    columns = [
-        batch.features,
-        batch.next_features,
-        batch.present.bool(),
-        batch.continuing,
-        now,
-        ahead,
-    ]
-    arrays = [rewards[:, None].astype("<f4"), *map(to_array, columns)]
+    actor, seen = learner.actor, [batch.features, batch.next_features]
+    if describer(actor.network):  # A description leaves things out, and the centre reads all.
+        raw = rows.observation, rows.next_observation
+        seen = [actor.tensor(x[:, : actor.spec.feature_width]) for x in raw]
+    columns = [*seen, batch.present.bool(), batch.continuing, now, ahead]
+    arrays = [learner.scale.apply(rows)[:, None].astype("<f4"), *map(to_array, columns)]
     learner.link.party.send(COORDINATOR, Experience(arrays))
 
 
@@ -98,6 +97,10 @@ class CentralCoordinator(Coordinator, ABC):
     @abstractmethod
     def local_step(self, team: Team, part: Minibatch, actors_step: bool) -> Script[None]: ...
 
+    def features(self, team: Team, state: Tensor) -> Tensor:
+        """What the network reads of the members' observations."""
+        return state
+
     def _train(self, team: Team) -> Script[None]:
         settings, network = self.settings, self.networks[team.index]
         rows, discount = self.config[ReplaySettings].rows, self.config.rewards.discount
@@ -109,6 +112,7 @@ class CentralCoordinator(Coordinator, ABC):
             Experience, team, due
         )
         with self.learning, torch.no_grad():
+            state, next_state = self.features(team, state), self.features(team, next_state)
             present, continuing = (
                 x.amax(dim=1, keepdim=True).float() for x in (present, continuing)
             )
@@ -163,6 +167,6 @@ class CentralCoordinator(Coordinator, ABC):
 
 class CentralAlgorithm(ReplayAlgorithm):
     settings = REPLAY_SETTINGS
-    fixed = {**Algorithm.fixed, **IN_THE_CLEAR, "network": DEFAULT_NETWORK}  # noqa: RUF012
+    fixed = {**Algorithm.fixed, **IN_THE_CLEAR}  # noqa: RUF012
     messages = (Experience, Inputs, Gradients)
     federates = False

@@ -32,7 +32,7 @@ class FacmacLearner(ActorCritic):
             batch = self.batch(rows)
             whole = batch._replace(continuing=(batch.continuing > 0).float())
             q, q_next = self.value(batch, batch.action), self.next_value(whole)
-        send_rows(self, batch, self.scale.apply(rows), q, q_next)
+        send_rows(self, rows, batch, q, q_next)
         for step, part in enumerate(
             list(batch.split(settings.local_steps)) * settings.local_epochs
         ):

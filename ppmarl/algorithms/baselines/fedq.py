@@ -13,7 +13,7 @@ from ppmarl.buffers.rollout import Transitions
 from ppmarl.config import Config
 from ppmarl.errors import ConfigError
 from ppmarl.nn.actor import to_array
-from ppmarl.nn.architecture import DEFAULT_NETWORK, Architecture
+from ppmarl.nn.architecture import Architecture
 from ppmarl.nn.networks import FederatedQ
 from ppmarl.protocol.party import Party, Script
 from ppmarl.protocol.session import Session
@@ -56,7 +56,7 @@ class FedQLearner(ReplayLearner):
 
 class FedQ(ReplayAlgorithm):
     settings = REPLAY_SETTINGS
-    fixed: ClassVar = {**Algorithm.fixed, **IN_THE_CLEAR, "network": DEFAULT_NETWORK}
+    fixed: ClassVar = {**Algorithm.fixed, **IN_THE_CLEAR}
     unused = (
         "actor_lr", "actor_every", "error_gain", "action_penalty", "imitation", "critic_module",
         "critic_init_scale",

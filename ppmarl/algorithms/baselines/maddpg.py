@@ -1,10 +1,11 @@
 """MADDPG (Lowe et al., 2017), with one critic a team: PP-MARL's actors, on pooled data."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from functools import partial
+from typing import ClassVar, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ppmarl.algorithms.algorithm import Disclosures
 from ppmarl.algorithms.baselines.central import (
@@ -14,12 +15,12 @@ from ppmarl.algorithms.baselines.central import (
     ask_gradients,
     send_rows,
 )
-from ppmarl.algorithms.baselines.networks import CentralCritic, joint_fields
+from ppmarl.algorithms.baselines.networks import CentralCritic, PooledCentralCritic
 from ppmarl.algorithms.learner import Learner, Losses, Member, mean_of
 from ppmarl.algorithms.off_policy import ActorLearner
 from ppmarl.buffers.rollout import Transitions
-from ppmarl.nn.architecture import NetworkSettings
-from ppmarl.protocol.party import Script
+from ppmarl.nn.architecture import Architecture, NetworkSettings
+from ppmarl.protocol.party import COORDINATOR, Script
 from ppmarl.protocol.session import Session
 from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.team.coordinator import Coordinator
@@ -32,7 +33,7 @@ class MaddpgLearner(ActorLearner):
         with self.member.learning:
             batch = self.batch(rows)
             ahead = self.next_action(batch) * (batch.continuing > 0)
-        send_rows(self, batch, self.scale.apply(rows), batch.action * batch.present, ahead)
+        send_rows(self, rows, batch, batch.action * batch.present, ahead)
         for step, part in enumerate(
             list(batch.split(settings.local_steps)) * settings.local_epochs
         ):
@@ -49,27 +50,32 @@ class MaddpgLearner(ActorLearner):
 
 class MaddpgCoordinator(CentralCoordinator):
     def make_network(self, team: Sequence[AgentSpec]) -> nn.Module:
-        settings, actions = self.config[NetworkSettings], sum(map(self.input_width, team))
-        critic = CentralCritic(joint_fields(team), actions, settings.hidden, 1)
+        settings = self.config[NetworkSettings]
+        if family := self.session.family:
+            make = partial(Architecture(settings, family).critic, COORDINATOR, (), 0)
+            return PooledCentralCritic(make, len(team), 1)
+        critic = CentralCritic(team, settings.hidden)
         critic.scale_first_layer(settings.critic_init_scale)
         return critic
+
+    def features(self, team: Team, state: Tensor) -> Tensor:
+        if not (family := self.session.family):
+            return state
+        each = state.chunk(len(self.specs[team.index]), dim=1)
+        return torch.cat([family.describe(own) for own in each], dim=1)
 
     def input_width(self, agent: AgentSpec) -> int:
         return agent.action.width
 
     def local_step(self, team: Team, part: Minibatch, actors_step: bool) -> Script[None]:
-        critic = self.networks[team.index].module
+        critic = cast(CentralCritic | PooledCentralCritic, self.networks[team.index].module)
         with self.learning:
             self.fit(team, critic(part.state, part.replayed), part.goal)
         if not actors_step:
             return
         [proposed] = yield from self.inputs(team, part, 1)
         with self.learning:
-            # Each agent's slope is taken with the others' actions as they were replayed.
-            widths = torch.tensor([agent.action.width for agent in self.specs[team.index]])
-            owners = torch.eye(len(widths), dtype=torch.bool).repeat_interleave(widths, dim=1)
-            trials = torch.where(owners[:, None].to(proposed.device), proposed, part.replayed)
-            values = critic(part.state.expand(len(widths), -1, -1), trials)
+            values = critic.deviating(part.state, part.replayed, proposed)
             slopes = torch.autograd.grad(values.sum(), proposed)
         self.answer(team, slopes)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ppmarl.algorithms.critic import VALUE_GAIN
-from ppmarl.nn.networks import Network
+from ppmarl.nn.networks import Network, PooledCritic
 from ppmarl.simulation.spaces import AgentSpec, Field
 
 _MIXING_UNITS = 16
@@ -19,8 +19,31 @@ def joint_fields(team: Sequence[AgentSpec]) -> list[Field]:
 class CentralCritic(Network):
     """MADDPG's, in the local critics' units."""
 
+    def __init__(self, team: Sequence[AgentSpec], hidden: Sequence[int]) -> None:
+        self.action_widths = [agent.action.width for agent in team]
+        super().__init__(joint_fields(team), sum(self.action_widths), hidden, 1)
+
     def forward(self, features: Tensor, *extra: Tensor) -> Tensor:
         return super().forward(features, *extra) * VALUE_GAIN
+
+    def deviating(self, state: Tensor, replayed: Tensor, proposed: Tensor) -> Tensor:
+        """The values when each member in turn takes its proposed action, and the others replay."""
+        widths = torch.tensor(self.action_widths)
+        owners = torch.eye(len(widths), dtype=torch.bool).repeat_interleave(widths, dim=1)
+        trials = torch.where(owners[:, None].to(proposed.device), proposed, replayed)
+        return self.forward(state.expand(len(widths), -1, -1), trials)
+
+
+class PooledCentralCritic(PooledCritic):
+    """The same, made of a task's own critic."""
+
+    def mix(self, total: Tensor) -> Tensor:
+        return super().mix(total) * VALUE_GAIN
+
+    def deviating(self, state: Tensor, replayed: Tensor, proposed: Tensor) -> Tensor:
+        with torch.no_grad():
+            terms = self.terms(state, replayed)
+        return self.mix(terms.sum(dim=1, keepdim=True) - terms + self.terms(state, proposed))
 
 
 class Mixer(nn.Module):

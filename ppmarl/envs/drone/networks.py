@@ -1,108 +1,151 @@
-"""Networks for the drone task that ignore the order of targets and drones, and their bearing.
+"""The drone task's default networks, over the sets of targets and drones in sight.
 
-One small MLP reads each nearby target in turn, from distances alone. Nothing here assigns a drone
-to a target: which target to head for, and how fast, is learnt from the reward.
+One small MLP reads each token of the `Description`. The networks know how a move changes a
+distance, and no more: whether to fly to a target or from it, to which, and how to search, are
+learnt from the reward.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from ppmarl.envs.drone.core import DISCRETE_MOVES
+from ppmarl.envs.drone.description import GEOMETRY, Description, lengths
 from ppmarl.envs.drone.rules import DroneRules
 from ppmarl.nn.networks import Describing, mlp
 
-_NEIGHBOURS, _RIVALS = 5, 2
-# In kilometres, as observations are.
-_FAR, _TYPICAL, _CLOSE = 1.0, 0.3, 0.08
-_STEP = DroneRules().speed / DroneRules().side
-_TOP_SPEED, _SHARPNESS = 0.999, 2
-_DISTANCES = 2 * (1 + _RIVALS)
-_FEATURES = 2 * _DISTANCES
+_TOP_SPEED = 0.995
+_SURPLUS = 1.2  # Of speed, since a blend of headings is shorter than each.
 
 
-def _lengths(x: Tensor, y: Tensor) -> Tensor:
-    return (x * x + y * y + 1e-8).sqrt()
+class _Reader(nn.Module):
+    """Each token is read with the sum of them all, as in DeepSets (Zaheer et al., 2017)."""
 
-
-def _nearest(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    if x.shape[1] <= _NEIGHBOURS:
-        return x, y
-    order = (x * x + y * y).topk(_NEIGHBOURS, largest=False).indices
-    return x.gather(1, order), y.gather(1, order)
-
-
-def _coarse_and_fine(distances: Tensor) -> Tensor:
-    return torch.cat([distances / _TYPICAL - 1, 2 * (distances / -_CLOSE).exp()], dim=-1)
-
-
-def describe(observations: Tensor, targets: int) -> Tensor:
-    """[rows, width] -> [rows, nearby targets, 2 + features]: a target's offset, then its features.
-
-    Those are its distance from this drone and from its nearest rivals, and each of these drones'
-    distance to its nearest other target.
-    """
-    x, y = observations[:, 2::2], observations[:, 3::2]
-    target_x, target_y = _nearest(x[:, :targets], y[:, :targets])
-    peer_x, peer_y = _nearest(x[:, targets:], y[:, targets:])
-    drone_x, drone_y = (nn.functional.pad(each, (1, 0))[:, None] for each in (peer_x, peer_y))
-    # [rows, targets, drones], with this drone first, and far-off stand-ins where there are too few.
-    gaps = _lengths(target_x[..., None] - drone_x, target_y[..., None] - drone_y)
-    gaps = nn.functional.pad(gaps, (0, max(_RIVALS - peer_x.shape[1], 0)), value=_FAR)
-    best = gaps.amin(dim=1, keepdim=True)
-    second = torch.where(gaps == best, _FAR, gaps).amin(dim=1, keepdim=True)
-    elsewhere = torch.where(gaps == best, second, best)
-    order = nn.functional.pad(gaps[..., 1:].topk(_RIVALS, largest=False).indices + 1, (1, 0))
-    distances = torch.cat([gaps.gather(2, order), elsewhere.gather(2, order)], dim=-1)
-    return torch.cat([target_x[..., None], target_y[..., None], _coarse_and_fine(distances)], -1)
-
-
-class PairwiseActor(Describing):
-    """Attends to the targets, and gives a signed speed towards each."""
-
-    def __init__(self, targets: int, hidden: Sequence[int]) -> None:
+    def __init__(self, description: Description, hidden: Sequence[int], outputs: int) -> None:
         super().__init__()
-        self.targets = targets
-        self.layers = mlp(_FEATURES, hidden, 2)
+        self.tokens = description.tokens
+        width, *rest = hidden or [description.features]
+        self.encoder = nn.Linear(description.features, width)
+        self.context = nn.Linear(width, width, bias=False)
+        self.layers = mlp(width, rest, outputs)
+
+    def forward(self, described: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each token's x, y and whether it is in sight, [rows, tokens], and the MLP's outputs."""
+        tokens = described.reshape(described.shape[0], self.tokens, -1)
+        seen, encoded = tokens[..., 2], self.encoder(tokens[..., GEOMETRY:]).relu()
+        pooled = (encoded * (seen / self.tokens**0.5)[..., None]).sum(dim=1, keepdim=True)
+        return tokens[..., 0], tokens[..., 1], seen, self.layers(encoded + self.context(pooled))
+
+
+def _effect_count(description: Description) -> int:
+    return 4 + 2 * description.roams
+
+
+def _effects(description: Description, x: Tensor, y: Tensor, east: Tensor, north: Tensor) -> Tensor:
+    """What a move does, seen from each token: [..., tokens] -> [..., tokens, effects]."""
+    before, after = lengths(x, y), lengths(x - east, y - north)
+    covers = (4 - after * (4 / description.radius)).sigmoid()
+    effects = [torch.ones_like(after), before - after, description.closeness(after), covers]
+    if description.roams:
+        centre = description.is_centre(x)
+        effects.append((x * north - y * east) * (centre / before.clamp_min(0.1)))
+        effects.append((east * east + north * north - 0.5) * centre.expand_as(after))
+    return torch.stack(effects, dim=-1)
+
+
+def _moves(like: Tensor) -> Tensor:
+    """[east and north, moves]."""
+    return like.new_tensor([DISCRETE_MOVES.real.tolist(), DISCRETE_MOVES.imag.tolist()])
+
+
+class _Actor(Describing):
+    def __init__(self, description: Description) -> None:
+        super().__init__()
+        self.description = description
 
     def describe(self, observations: Tensor) -> Tensor:
-        return describe(observations, self.targets)
+        return self.description(observations)
+
+
+class SteeringActor(_Actor):
+    """Blends the tokens' directions by attention, at a signed speed."""
+
+    def __init__(self, description: Description, hidden: Sequence[int]) -> None:
+        super().__init__(description)
+        if description.roams:
+            # The angle to the centre. The reward says little of it, so it gets only two weights.
+            self.bearing = nn.Linear(1, 1)
+            nn.init.zeros_(self.bearing.weight)
+            nn.init.uniform_(self.bearing.bias, -0.4, 0.4)
+        self.reader = _Reader(description, hidden, 2)
 
     def forward(self, described: Tensor) -> Tensor:
-        offsets = described[..., :2]
-        attention, speed = self.layers(described[..., 2:]).unbind(dim=-1)
-        reach = _lengths(*offsets.unbind(dim=-1)).clamp_min(_CLOSE)
+        x, y, seen, outputs = self.reader(described)
+        attention, speed = outputs.unbind(dim=-1)
         # A tanh and a bare softmax go flat, and a drone that starts out wrong then stays wrong.
-        shares = (_SHARPNESS * attention.asinh()).T.softmax(dim=0).T
-        shares = shares * speed.sin() * (_TOP_SPEED / reach)
+        shares = (2 * attention.asinh()).exp() * seen
+        speed = ((speed * seen).sum(dim=1) / seen.sum(dim=1)).sin() * _SURPLUS / shares.sum(dim=1)
+        distances = lengths(x, y)
+        if self.description.roams:
+            centre = self.description.is_centre(x)
+            turn = self.bearing(distances[:, -1:] * (4 / self.description.side) - 1) * (2 * centre)
+            x, y = x * turn.cos() - y * turn.sin(), x * turn.sin() + y * turn.cos()
+            shares = shares / distances.clamp_min(1 - 0.9 * centre)
+        else:
+            shares = shares / distances.clamp_min(1)
+        east, north = (shares * x).sum(dim=1) * speed, (shares * y).sum(dim=1) * speed
+        limit = _TOP_SPEED / lengths(east, north).clamp_min(1)
         # The head's tanh would bend the heading, so it is undone beforehand.
-        velocity: Tensor = (shares[..., None] * offsets).sum(dim=1)
-        return velocity.atanh()
+        return (torch.stack([east, north], dim=1) * limit[:, None]).atanh()
 
 
-class PairwiseCritic(nn.Module):
-    """A sum over the targets, each also given its distance from where the action leads."""
+class ChoosingActor(_Actor):
+    """Scores each discrete move as the critic would, so its outputs can be action values too."""
 
-    def __init__(self, targets: int, hidden: Sequence[int], outputs: int) -> None:
+    def __init__(self, description: Description, hidden: Sequence[int]) -> None:
+        super().__init__(description)
+        self.reader = _Reader(description, hidden, _effect_count(description))
+
+    def forward(self, described: Tensor) -> Tensor:
+        x, y, seen, worth = self.reader(described)
+        east, north = _moves(x)[..., None].unbind()
+        effects = _effects(self.description, x[:, None], y[:, None], east, north)
+        scores: Tensor = effects.flatten(2) @ (worth * 2 * seen[..., None]).flatten(1)[..., None]
+        return scores[..., 0]
+
+
+class SetCritic(nn.Module):
+    """A sum over the tokens, of the action's effects at the worth that the MLP gives each."""
+
+    def __init__(
+        self, description: Description, hidden: Sequence[int], outputs: int, targets: int
+    ) -> None:
         super().__init__()
-        self.share = 3 / targets  # One target is worth less among many.
-        self.layers = mlp(_FEATURES + 2, hidden, outputs)
+        self.description, self.outputs = description, outputs
+        self.share = 4 / targets  # One target is worth less among many.
+        self.reader = _Reader(description, hidden, _effect_count(description) * outputs)
 
     def forward(self, described: Tensor, action: Tensor) -> Tensor:
-        move = action * _STEP / _lengths(*action.unbind(dim=-1)).clamp_min(1)[:, None]
-        after = _lengths(described[..., 0] - move[:, :1], described[..., 1] - move[:, 1:])
-        inputs = torch.cat([described[..., 2:], _coarse_and_fine(after[..., None])], dim=-1)
-        values: Tensor = self.layers(inputs).sum(dim=1)
-        return values * self.share
+        x, y, seen, worth = self.reader(described)
+        worth, counts = worth.reshape(*x.shape, -1, self.outputs), (seen * self.share)[..., None]
+        if not action.shape[1]:  # A state's value.
+            return torch.sum(worth[:, :, 0] * counts, dim=1)
+        if action.shape[1] == len(DISCRETE_MOVES):
+            action = action @ _moves(action).T
+        east, north = action[:, :1], action[:, 1:]
+        excess = lengths(east, north).clamp_min(1)
+        effects = _effects(self.description, x, y, east / excess, north / excess) * counts
+        return torch.sum(worth * effects[..., None], dim=(1, 2))
 
 
-@dataclass(frozen=True)
-class Pairwise:
-    targets: int
+class Sets:
+    def __init__(self, rules: DroneRules) -> None:
+        self._rules, self.describe = rules, Description(rules)
+        self.width = self.describe.width
 
     def actor(self, hidden: Sequence[int]) -> nn.Module:
-        return PairwiseActor(self.targets, hidden)
+        return (ChoosingActor if self._rules.discrete else SteeringActor)(self.describe, hidden)
 
     def critic(self, hidden: Sequence[int], outputs: int) -> nn.Module:
-        return PairwiseCritic(self.targets, hidden, outputs)
+        return SetCritic(self.describe, hidden, outputs, self._rules.targets)

@@ -1,4 +1,4 @@
-"""Defaults of the drone task."""
+"""Defaults of the drone task. They follow the network and the kind of privacy, never the size."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,88 +7,59 @@ from ppmarl.envs.drone.core import reward_range
 from ppmarl.envs.drone.rules import DroneRules
 from ppmarl.simulation.task import Settings
 
-_ANY_LEARNER: Settings = {"eval_episodes": 2000}
-_STEADY: Settings = {
-    "updates": 250,
-    "decay_updates": 250,
+_SETS: Settings = {
+    "updates": 100, "decay_updates": 100, "hidden": (32, 32),
     # More noise than this pays two drones for crowding one target, and they can stay that way.
-    "exploration": 0.12,
-    "exploration_updates": 90,
-    "steps_per_update": 1,
-    "memory_rows": 16_384,
-    "hidden": (48, 48),
-    "discount": 0.75,
-    "actor_lr": 6e-3,
-    "critic_lr": 6e-3,
-    "target_rate": 0.3,
-}
-_BRISK: Settings = {
-    "updates": 80,
-    "decay_updates": 64,
-    "exploration": 0.18,
-    "exploration_updates": 14,
-    # The drones settle who takes which target sooner when each sees the others' latest play.
-    "copies": 700,
-    "steps_per_update": 3,
-    "memory_rows": 4096,
-    "local_steps": 10,
-    "local_epochs": 2,
-    "actor_every": 2,
-    "error_gain": 2.1,
-    "network": "mlp",
-    "hidden": (40, 40),
-    "discount": 0.68,
-    "actor_lr": 0.013,
-    "critic_lr": 0.018,
-    "adam_betas": (0.6, 0.975),
-    "target_rate": 1.0,
-    "action_penalty": 0.0025,
-}
-_QUICK: Settings = _BRISK | {
-    "updates": 50, "decay_updates": 44, "exploration": 0.2, "exploration_updates": 9,
-    "steps_per_update": 4, "memory_rows": 2800, "local_steps": 6, "local_epochs": 3,
-    "error_gain": 2.0, "critic_init_scale": 0.28, "discount": 0.6, "action_penalty": 0.002,
-    "optimiser": "soap", "adam_betas": (0.48, 0.86),
+    "exploration": 0.15, "exploration_updates": 12,
+    "copies": 128, "steps_per_update": 4, "memory_rows": 4096, "rows": 1024,
+    "local_steps": 4, "actor_every": 2, "error_gain": 2.0, "target_rate": 1.0,
+    "discount": 0.85, "lookahead": 4,
+    "optimiser": "soap", "adam_betas": (0.6, 0.95), "actor_lr": 8e-3, "critic_lr": 8e-3,
+    "action_penalty": 1e-5,
 }  # fmt: skip
-"""It is too hasty for discrete moves and the end-to-end DP modes."""
-# An MLP must learn each target's place in the observation apart, and with six it learns nothing.
-_MOST_FOR_AN_MLP = 3
-_CROWD: Settings = _BRISK | {
-    "updates": 100, "decay_updates": 96,
-    "network": "pairwise", "hidden": (32, 32), "exploration": 0.25, "exploration_updates": 20,
-    "copies": 128, "steps_per_update": 2, "memory_rows": 8192,
-    "rows": 1024, "local_steps": 4, "local_epochs": 1, "error_gain": 1.8,
-    "adam_betas": (0.6, 0.987),
-    "discount": 0.6, "actor_lr": 6e-3, "critic_lr": 6e-3, "action_penalty": 1e-5,
+_SEARCHING: Settings = {"updates": 160, "decay_updates": 160}
+_ON_POLICY: Settings = {"copies": 204, "steps_per_update": 10, "discount": 0.75}
+_SETS_ON_POLICY: Settings = {
+    "hidden": (32, 32), "actor_lr": 6e-3, "critic_lr": 6e-3, "epochs": 2, "initial_std": 0.4,
 }  # fmt: skip
-_DRONE_BY_MODE: dict[str, Settings] = {
+_STEADY: Settings = {
+    "updates": 250, "decay_updates": 250, "hidden": (48, 48),
+    "exploration": 0.12, "exploration_updates": 90,
+    "copies": 1024, "steps_per_update": 1, "memory_rows": 16_384,
+    "discount": 0.75, "actor_lr": 6e-3, "critic_lr": 6e-3, "target_rate": 0.3,
+}  # fmt: skip
+_QUICK_MLP: Settings = {
+    "updates": 50, "decay_updates": 44, "hidden": (40, 40), "critic_init_scale": 0.28,
+    "exploration": 0.2, "exploration_updates": 9,
+    "copies": 700, "steps_per_update": 4, "memory_rows": 2800,
+    "local_steps": 6, "local_epochs": 3, "actor_every": 2, "error_gain": 2.0, "target_rate": 1.0,
+    "discount": 0.6, "action_penalty": 0.002,
+    "optimiser": "soap", "adam_betas": (0.48, 0.86), "actor_lr": 0.013, "critic_lr": 0.018,
+}  # fmt: skip
+_BY_MODE: dict[str, Settings] = {
     "sgd": {"steps_per_update": 2, "exploration": 0.3, "discount": 0.6},
     "reward": {"steps_per_update": 4, "exploration": 0.3, "discount": 0.6},
 }
-
-
-_ON_POLICY: Settings = {"copies": 204, "steps_per_update": 10, "discount": 0.75}
+_DRONE_EPISODES_SCORED = 6000
 
 
 def drone_defaults(rules: DroneRules, learner: str, given: Mapping[str, Any]) -> Settings:
+    needs_mlp = any(map(given.get, ("actor_module", "critic_module", "recurrent")))
+    network = given.get("network", "mlp" if needs_mlp else "sets")
     if learner == "on-policy":
-        own = _ON_POLICY
-    elif (dp := str(given.get("dp"))) in _DRONE_BY_MODE:
-        own = _STEADY | _DRONE_BY_MODE[dp]
+        own = _ON_POLICY | ({} if network == "mlp" else _SETS_ON_POLICY)
+    elif (dp := str(given.get("dp"))) in _BY_MODE:
+        own = _STEADY | _BY_MODE[dp]
+    elif network == "mlp":
+        own = _STEADY if rules.discrete else _QUICK_MLP
     else:
-        own = _STEADY | (
-            _CROWD if _suits_pairwise(rules, given) else _BRISK if rules.discrete else _QUICK
-        )
-    sized = {
+        # A release's noise is sized for a step that is in one row only.
+        releases = given.get("critic", "sum") != "sum" or given.get("release_loss")
+        own = _SETS | (_SEARCHING if rules.hides else {}) | ({"lookahead": 1} if releases else {})
+    return own | {
+        "network": network,
         "reward_range": reward_range(rules),
         "episode_steps": rules.episode_steps,
-        "copies": rules.copies_within_memory(own.get("copies", 1024)),
+        "copies": rules.copies_within_memory(own["copies"]),
+        "eval_episodes": min(max(_DRONE_EPISODES_SCORED // rules.drones, 50), 2000),
     }
-    return _ANY_LEARNER | own | sized
-
-
-def _suits_pairwise(rules: DroneRules, given: Mapping[str, Any]) -> bool:
-    own_networks = given.get("actor_module") or given.get("critic_module")
-    possible = not (rules.discrete or rules.hides or rules.rewards == "own" or own_networks)
-    crowded = max(rules.drones, rules.targets) > _MOST_FOR_AN_MLP
-    return possible and given.get("network", "pairwise" if crowded else "mlp") == "pairwise"

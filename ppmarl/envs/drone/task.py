@@ -83,13 +83,17 @@ class DroneTask(Task):
 
     @classmethod
     def network(cls, name: str, arguments: Settings) -> Any:
-        from ppmarl.envs.drone.networks import Pairwise
+        from ppmarl.envs.drone.networks import Sets
+        from ppmarl.envs.drone.pairwise import Pairwise
 
-        if name != "pairwise":
-            return None
         rules = msgspec.convert(arguments, DroneRules)
-        if rules.discrete or rules.hides or rules.rewards == "own":
-            raise ConfigError("network pairwise needs continuous moves and no observation_range")
+        if name != "pairwise":
+            return Sets(rules) if name == "sets" else None
+        if rules.discrete or rules.layout.peers.stop < rules.observation_width:
+            raise ConfigError(
+                "network pairwise needs continuous moves, and reads nothing but offsets in full "
+                "sight; leave network out"
+            )
         return Pairwise(rules.targets)
 
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
