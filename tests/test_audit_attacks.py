@@ -111,5 +111,7 @@ def test_membership_inference_succeeds_on_a_policy_that_memorises_unless_under_d
     assert areas[membership.PROTECTED] < 0.5 + 2 * membership.chance_margin(members)
     assert found["arms"][membership.PROTECTED]["spent"][0] <= 4
     tied = np.round(scores[membership.PROTECTED])
-    pairs = mannwhitneyu(tied[members], tied[~members]).statistic
-    assert membership.area_under_curve(tied, members) == pytest.approx(pairs / members.sum() ** 2)
+    share = mannwhitneyu(tied[members], tied[~members]).statistic / members.sum() ** 2
+    for sign in (1, -1):
+        area = membership.area_under_curve(sign * tied, members)
+        assert area == pytest.approx(max(share, 1 - share))

@@ -104,9 +104,9 @@ def _policies(membership: Row | None, row: Row) -> list[str]:
     if membership and membership.get("conclusive"):
         auc = {name: f"{arm['auc']:.2f}" for name, arm in membership["arms"].items()}
         lines.append(
-            f"Membership inference (AUC, chance 0.5) reached {auc[DEFAULTS]} on the defaults for "
-            f"logs, {auc[CONTROL]} on a policy made to memorise, and {auc[PROTECTED]} on that "
-            "under DP-SGD."
+            f"Membership inference reached an AUC of {auc[DEFAULTS]} on the defaults for logs, "
+            f"{auc[CONTROL]} on a policy made to memorise, and {auc[PROTECTED]} on that under "
+            f"DP-SGD; chance gives up to {0.5 + membership['chance_margin']:.2f}."
         )
     elif membership:
         lines.append("Membership inference was inconclusive.")

@@ -27,7 +27,7 @@ from ppmarl.simulation.task import Task
 
 EPISODES, STEPS = 100, 5
 """In each half. An episode here is a stretch of so many steps."""
-_DRAWS = 64
+_DRAWS, _SPLIT_STREAM = 64, 1
 _MEMORISING = {
     "imitation": 100.0, "hidden": (64, 64), "actor_lr": 2e-2, "local_steps": 1, "actor_every": 1,
 }  # fmt: skip
@@ -43,7 +43,7 @@ ARMS: dict[str, dict[str, Any]] = {
 def infer_membership(task: Task, seed: int, updates: int, privacy: Mapping[str, Any]) -> State:
     """Each arm's score for every episode. `privacy` may hold the ε and δ for DP-SGD."""
     episodes = _random_play(task, seed)
-    members = np.random.default_rng(seed).permutation(2 * EPISODES) < EPISODES
+    members = np.random.default_rng([seed, _SPLIT_STREAM]).permutation(2 * EPISODES) < EPISODES
     rewards = np.array([own.reward for own in episodes])
     common = {
         "algo": "ppmarl", "seed": seed, "updates": updates, "decay_updates": updates,
@@ -107,9 +107,13 @@ def _closeness(parties: Parties, episodes: list[Transitions]) -> Array:
 
 
 def area_under_curve(scores: Array, members: Array) -> float:
-    """The chance that a member outscores a stranger, with ties counting half."""
+    """The chance that a member outscores a stranger, with ties counting half, or the reverse.
+
+    An actor can also learn to shun the logged actions, and an attacker would use that as well.
+    """
     inside, outside = members.sum(), (~members).sum()
-    return float((rankdata(scores)[members].sum() - inside * (inside + 1) / 2) / (inside * outside))
+    area = float((rankdata(scores)[members].sum() - inside * (inside + 1) / 2) / (inside * outside))
+    return max(area, 1 - area)
 
 
 def chance_margin(members: Array) -> float:

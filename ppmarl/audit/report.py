@@ -158,8 +158,9 @@ def _membership(found: Row | None) -> Section:
         f"PP-MARL trains for {found['updates']} updates on logs of {found['episodes']} episodes "
         f"of random play, {STEPS} steps each. The attacker has the policies, and tells those "
         "episodes from as many others by how closely the policies repeat their actions.",
-        f"AUC is the area under the ROC curve. Chance is 0.5 ± {found['chance_margin']:.2f}, and "
-        f"the control must pass {SUCCESS}. So few episodes favour the attack; they are too few to "
-        "learn the task from, and this says nothing of DP-SGD's cost.",
+        "AUC is the area under the ROC curve, with the scores read whichever way does better. "
+        f"Chance stays under {0.5 + found['chance_margin']:.2f} nineteen times in twenty, and the "
+        f"control must pass {SUCCESS}. Having so few episodes favours the attack. They are too "
+        "few to learn the task from, so this says nothing of DP-SGD's cost.",
     ]
     return Section(title, header, rows, notes)
