@@ -47,7 +47,7 @@ def make_host(party, stack):
     return end
 
 
-def carry_packets(ends, delay, loss, tally):
+def carry_packets(ends, delay, loss, tally, stack):
     loop, rng = asyncio.new_event_loop(), random.Random(0)
 
     def forward(end):
@@ -60,7 +60,9 @@ def carry_packets(ends, delay, loss, tally):
 
     for end in ends.values():
         loop.add_reader(end, forward, end)
-    threading.Thread(target=loop.run_forever, daemon=True).start()
+    (thread := threading.Thread(target=loop.run_forever)).start()
+    stack.callback(thread.join)
+    stack.callback(loop.call_soon_threadsafe, loop.stop)
 
 
 def run(folder, words):
@@ -87,7 +89,7 @@ if __name__ == "__main__":
         (passphrase := Path(root, "passphrase")).write_text(os.urandom(16).hex())
         os.environ["PPMARL_PASSPHRASE_FILE"] = str(passphrase)
         ends = {address: make_host(party, stack) for party, address in HOSTS.items()}
-        carry_packets(ends, given.delay, given.loss, tally)
+        carry_packets(ends, given.delay, given.loss, tally, stack)
         hosts = {"hub.example": HOSTS["coordinator"], "sim.example": HOSTS["world"]}
         *trainings, results = Walkthrough(Path(root), run, train, hosts).follow()
         for statuses in trainings:
