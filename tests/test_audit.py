@@ -32,6 +32,7 @@ SMALL = {
     "eval_episodes": 50,
     **dict.fromkeys(("local_epochs", "actor_every", "epochs", "minibatches"), 1),
     "local_steps": 2,
+    "network": "mlp",  # The q of the default network says little of absolute positions.
 }
 APPROACHES = (
     "DDPG MADDPG FedQ FACMAC PP-MARL MADDPG-HE1 PP-MARL-HE1 PP-MARL-HE2 PP-MARL-sum PPO-sum "

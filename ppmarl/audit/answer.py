@@ -53,12 +53,21 @@ def _share(row: Row, key: str) -> str:
 
 
 def _subject(document: Row, row: Row) -> str:
-    settings = ", ".join(f"{key} {x}" for key, x in row["settings"].items() if isinstance(x, str))
+    named = [
+        f"{x} {row['settings'][x]}" for x in ("algo", "critic", "scheme") if x in row["settings"]
+    ]
+    # The default, `release`, adds no noise to a plain sum.
+    noise = f"dp {row['settings']['dp']}" if row["noised"] else "no differential privacy"
+    settings = ", ".join([*named, noise])
     if document["run"]:
         return f"This is the run {document['run']} ({settings})."
     changed = ", ".join(sorted(document["settings"].keys() - {"env_args"}))
     caveats = f", with {changed} set" * bool(changed) + ", cut short" * bool(row["shortened"])
     return f"This is the default for {document['task']} ({settings}){caveats}."
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def _findings(secrets: Secrets) -> str:
@@ -69,14 +78,14 @@ def _findings(secrets: Secrets) -> str:
                 gains[name.lower()] = row[key] - row.get(f"{secret}_r2_{over}", 0)
                 doubtful |= key in row["inconclusive"]
         found = [f"{x:.0%} of {name}" for name, x in gains.items() if x >= _NOTICEABLE]
-        return ", ".join(found) or "nothing measurable" + ", though not conclusively" * doubtful
+        return _listed(found) or "nothing measurable" + ", though not conclusively" * doubtful
 
     known = [
         x.lower() for x, (row, key) in secrets.items() if (row.get(f"{key}_r2_alone") or 0) > 0.5
     ]
     return (
         f"The coordinator read {gain('coordinator', None)}. "
-        + f"A teammate could already tell most of the others' {', '.join(known)}. " * bool(known)
+        + f"A teammate could already tell most of the others' {_listed(known)}. " * bool(known)
         + f"Messages gave a teammate {gain('teammate', 'alone')}. "
         f"Collusion added {gain('collusion', 'teammate')}."
     )

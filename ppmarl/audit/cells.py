@@ -34,6 +34,7 @@ _CONTROLLED_BY = {
     "teammate": ("teammate",),
     "collusion": ("teammate", "collusion"),
 }
+_DESCRIBING = ("settings", "noised", "shortened", "higher_is_better")
 _RELATIVE = ("update_ms", "training_joules", "decision_joules", "decision_ms")
 
 
@@ -87,7 +88,7 @@ def cells_of(record: State) -> Row:
         cells["differencing"] = _differencing([record])
     else:
         cells = _membership(record) if "arms" in record else {}
-    kept = ("not_run", "points", "provenance", "settings", "scheme_calls")
+    kept = ("not_run", "points", "provenance", "scheme_calls", *_DESCRIBING)
     rounded: Row = _rounded(cells | {key: record[key] for key in kept if key in record})
     return rounded
 
@@ -126,7 +127,7 @@ def _row(name: str, records: list[State], version: int) -> Row:
     for key in by_seed[0]:
         row[key], row[f"{key}_margin"] = estimate([x[key] for x in by_seed if key in x])
     if version > 1:
-        row |= {key: records[0][key] for key in ("settings", "shortened", "higher_is_better")}
+        row |= {key: records[0][key] for key in _DESCRIBING}
         row["inconclusive"] = _inconclusive(row, records[0])
     return row | {
         "rows_per_update": records[0]["rows_per_update"],

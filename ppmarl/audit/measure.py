@@ -36,7 +36,7 @@ from ppmarl.schemes.plain import Plain
 
 ALGORITHMS = {x.settings["algo"] for x in APPROACHES.values() if "algo" in x.settings}
 _ATTACKED_ROWS = 6144
-_DECISIONS = 200
+_DECISIONS = 100
 _FEWEST_UPDATES = 4
 _MEMBERSHIP_UPDATES, _QUICK_MEMBERSHIP_UPDATES = 600, 150
 _PAPER_NOISE_SCALE = 0.01
@@ -133,13 +133,12 @@ def _attack(
 ) -> State:
     """With the costs of the exchanges that it watched, for which a run has better figures."""
     encrypted, settings = bool(plan.session.scheme.security_bits), plan.session.config.flat()
-    if not plan.session.allowances:  # The default, `release`, adds no noise to a plain sum.
-        settings["dp"] = "none"
     with Wiretap(plan, states) as wiretap:
         table, meter = wiretap.record(rows, whole_episodes=True), wiretap.driver.meter
     attacker, updates = Attacker(table), len(table["episode"]) // plan.rows
     record: State = {
         "settings": {key: settings[key] for key in _SHOWN_SETTINGS if key in settings},
+        "noised": bool(plan.session.allowances),
         "shortened": False,
         "higher_is_better": True,
         "updates": updates,

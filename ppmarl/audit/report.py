@@ -78,8 +78,8 @@ def _table_one(document: Row) -> Section:
             "and delay are multiples of DDPG's. o, a, r and q are observations, actions, rewards "
             "and local values.",
             *_cut_short(rows),
-            f"{ENCRYPTED_MADDPG} is not trained. Its costs and attacks come from one update of an "
-            "untrained model, without releases; its gains are plaintext MADDPG's.",
+            f"{ENCRYPTED_MADDPG} is not trained. Its costs and attacks come from one update of "
+            "untrained MLPs, without releases; its gains are plaintext MADDPG's.",
             *["FedQ flies with 17 discrete moves; the others steer freely."]
             * (document["task"] == "drone"),
         ]
@@ -108,7 +108,8 @@ def _rewards(rows: list[Row]) -> Section:
     notes = [
         "R² is the share of a blind guess's squared error that the attack removes, for the agent "
         "who is read best. The secret is the reward as the task paid it, before any decoy or "
-        "noise. Where all are paid alike, a teammate knows it from the start.",
+        "noise, and summed over the row's steps under lookahead. Where all are paid alike, a "
+        "teammate knows it from the start.",
         "An attack is the best of ridge regression, nearest neighbours and a neural network. It "
         "learns from the truth of some episodes, is scored on others, and is told which row each "
         "slot holds. The coordinator may have members encrypt what it chooses. In collusion, it "
@@ -161,6 +162,7 @@ def _membership(found: Row | None) -> Section:
         "AUC is the area under the ROC curve, with the scores read whichever way does better. "
         f"Chance stays under {0.5 + found['chance_margin']:.2f} nineteen times in twenty, and the "
         f"control must pass {SUCCESS}. Having so few episodes favours the attack. They are too "
-        "few to learn the task from, so this says nothing of DP-SGD's cost.",
+        "few to learn the task from, so this says nothing of DP-SGD's cost. DP-SGD bounds what "
+        "an attack can gain, but not to nothing.",
     ]
     return Section(title, header, rows, notes)

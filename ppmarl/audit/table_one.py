@@ -37,7 +37,7 @@ from ppmarl.runs.training import own_torch_state
 from ppmarl.storage import write_atomically
 
 _SEEDS, _MOST_SEEDS = 3, 100
-_QUICK_SHARE = 3
+_QUICK_SHARE = 4
 _SCHEDULE = {"updates", "decay_updates", "exploration_updates"}
 _CHOSEN_BY_ROW = {"algo", "critic", "scheme", "dp", "seed", "release_every", "release_loss"}
 _SLOWEST_FIRST = ("MADDPG-HE1", "PP-MARL-HE1")

@@ -167,9 +167,15 @@ class Wiretap:
         """Secrets are [rows, members, width], and views [rows, width]."""
         rows, (places, *_) = zip(*map(self._summed, self.team), strict=True)
         q = np.stack(list(map(self._q, self.team, rows)), axis=1)
-        experience = [np.hstack([x.observation, x.action, x.next_observation]) for x in rows]
+        # Under `lookahead` a row ends some steps on, but its agent saw the very next step too.
+        steps = [self._raw[agent.index].rows for agent in self.team]
+        experience = [
+            np.hstack([x.observation, x.action, x.next_observation])[places] for x in steps
+        ]
         heard = self.views.table()
         own = [experience[-1], rows[-1].reward[:, None], q[:, -1], heard["sent"]]
+        if self.plan.session.config[ReplaySettings].lookahead > 1:
+            own += [rows[-1].next_observation, steps[-1].reward[places, None]]
         return heard | self._private(rows, places) | {
             "episode": self._episode_numbers()[places],
             "present": np.stack([x.present for x in rows], axis=1),
