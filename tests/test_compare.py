@@ -99,7 +99,7 @@ def delays(**by_arm):
     run = {"algo": "x", "steps": 1, "updates": 1, "cpu_seconds": 1, "bytes_per_update": 0}
     results = {arm: [run | {"score": x, "curve": []} for x in own] for arm, own in by_arm.items()}
     random = {"score": 20, "standard_error": 1, "episodes": 9, "higher_is_better": False}
-    return summarise(results | {"random": [random]}, {})
+    return summarise(results | {"random": [random]}, {}) | {"seeds": 3}
 
 
 def test_lower_scores_can_be_the_better_and_noise_is_called_noise():

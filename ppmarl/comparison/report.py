@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from ppmarl.comparison.statistics import Comparison, Interval
 from ppmarl.tables import Table
@@ -41,7 +42,7 @@ def verdicts(comparison: Comparison) -> list[str]:
             f"Private training keeps {comparison['share_of_gain']:.0%} of pooling's gain "
             f"({interval[0]:.0%} to {interval[1]:.0%})."
         )
-    elif len(lines) > 1:
+    elif len(lines) > 1 and comparison["seeds"] > 1:
         lines.append("Pooling shows no clear gain here, so no share of it can be stated.")
     failed = {arm: x["error"] for arm, x in comparison["arms"].items() if "error" in x}
     return lines + [f"The {arm} arm could not run: {error}" for arm, error in failed.items()]
@@ -83,7 +84,7 @@ def draw_curves(axes: Axes, comparison: Comparison) -> None:
             )
     axes.axhline(comparison["arms"]["random"]["score"], color="grey", ls="--", label="random")
     axes.set(xlabel="Simulator steps", ylabel=comparison["score_label"])
-    axes.ticklabel_format(axis="x", scilimits=(0, 5))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
 
 
