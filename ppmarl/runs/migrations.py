@@ -16,13 +16,18 @@ _TOOK_ONE_EPOCH = ("maddpg", "facmac", "fedq")
 _RENAMED_TASKS = {"ppmarl.envs.gridworld:parallel_env": "gridworld"}
 
 
+def arguments_from_1(task: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """With those that the task has gained since, as they then were."""
+    added = {"rewards": "shared", "test_trace": None, "test_days": None} if task == "iov" else {}
+    return added | arguments
+
+
 def manifest_from_1(manifest: dict[str, Any]) -> dict[str, Any]:
     """Its `env_args` are the task's whole arguments, until the manifest is next written."""
     config, task = manifest["config"], manifest["task"]
     task["name"] = _RENAMED_TASKS.get(task["name"], task["name"])
     config["shared_reward"] = task["name"] in _PAID_ALIKE
-    if task["name"] == "iov":
-        config["env_args"] |= {"rewards": "shared", "test_trace": None, "test_days": None}
+    config["env_args"] = arguments_from_1(task["name"], config["env_args"])
     if config["algo"] in _TOOK_ONE_EPOCH:
         config |= {"local_epochs": 1, "error_gain": 1.0}
     return manifest

@@ -16,6 +16,7 @@ from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
 from ppmarl.protocol.party import WORLD
 from ppmarl.runs.algorithms import settings_for
 from ppmarl.runs.metrics import read_curve
+from ppmarl.runs.migrations import arguments_from_1
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.pools import Workers, in_parallel
 from ppmarl.runs.private import PrivateFolder, with_public_arguments
@@ -104,14 +105,19 @@ def sweep(
     Each result is written here as it arrives, so a cluster's workers need not share this disk.
     Given `failures`, a run that fails is noted there, and the others go on.
     """
-    done, jobs = {}, {}
+    jobs = {}
     asked = {key: json.loads(json.dumps(run, default=_as_text)) for key, run in runs.items()}
     results = {key: Path(f"{run_folder(out, key)}.json") for key in runs}
+    stored = {key: _read_result(path, asked[key]) for key, path in results.items() if path.exists()}
+    done = {key: summary for key, (summary, _) in stored.items()}
+    begun_in_1 = any(found == 1 for _, found in stored.values())
     for key, (env, settings) in runs.items():
-        if results[key].exists():
-            done[key] = _read_result(results[key], asked[key])
-        else:
-            jobs[key] = env, run_folder(out.absolute(), key), settings, curves
+        if key in done:
+            continue
+        # Runs that are added to an old sweep must play the task that its other runs played.
+        if begun_in_1 and (kept := arguments_from_1(str(env), settings.get("env_args", {}))):
+            settings = {**settings, "env_args": kept}
+        jobs[key] = env, run_folder(out.absolute(), key), settings, curves
     for key, outcome in in_parallel(_finish_for_sharing, jobs, workers):
         if isinstance(outcome, PpmarlError):
             if failures is None:
@@ -141,11 +147,12 @@ def _as_text(value: Any) -> str:
     return name_of(value) if callable(value) else str(value)
 
 
-def _read_result(path: Path, asked: Any) -> Summary:
+def _read_result(path: Path, asked: Any) -> tuple[Summary, int]:
+    """The summary, and the format that it was stored in."""
     try:
         result = json.loads(path.read_bytes())
-        if result["format"] not in (1, FORMAT):
-            raise ValueError(f"format {result['format']}")
+        if (found := result["format"]) not in (1, FORMAT):
+            raise ValueError(f"format {found}")
         if result.get("abridged"):
             result = PrivateFolder(path.parent).read(path.name)
         stored = result["asked"]
@@ -154,7 +161,7 @@ def _read_result(path: Path, asked: Any) -> Summary:
         raise RunFolderError(f"{path} is not a sweep's result: {error!r}") from error
     if stored != asked:
         raise RunFolderError(f"{path} is the result of {stored}; choose another --out")
-    return summary
+    return summary, found
 
 
 def sweep_grid(
