@@ -1,7 +1,6 @@
 """Maps of who serves each zone, in the busiest slot of the test days."""
 
 import numpy as np
-from cities import city_of
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Patch
 
@@ -34,10 +33,10 @@ def draw_map(axes, city, demand, split):
 def draw_assignments(folders, cities, path):
     figure = Figure(figsize=(10, 7.4), layout="constrained")
     for row, (name, folder) in zip(figure.subplots(len(folders), 3), folders.items(), strict=True):
-        city, policy = city_of(folder, cities[name][1]), ppmarl.load_policy(folder)
-        totals, network = city.vehicles.sum(axis=2), city.network
+        city, policy = cities[name], ppmarl.load_policy(folder)
+        totals, network = city.scored_vehicles.sum(axis=2), city.network
         day, slot = np.unravel_index(totals.argmax(), totals.shape)
-        demand = city.demand(city.vehicles[day, slot])
+        demand = city.demand(city.scored_vehicles[day, slot])
         bids = policy(dict(zip(policy.actors, observations(network, demand), strict=True)))
         splits = {
             "DB": network.nearest_split(),

@@ -5,42 +5,36 @@ from pathlib import Path
 
 import ppmarl
 from ppmarl.envs import iov
-from ppmarl.runs.folder import RunFolder
-from ppmarl.runs.sweep import run_folder, sweep
+from ppmarl.runs.sweep import sweep
 
 OUT = Path("runs/iov")
-SEEDS = range(3)
+SEEDS = {"own": 3, "shared": 2}
 
 
 def read_cities(description):
-    """{city: (the task's arguments to train with, those to test with)}."""
+    """{city: the task's arguments}."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of traces that README.md describes")
     data = parser.parse_args().data
-    austin = [{"trace": str(data / f"austin_2015-03-{day}.csv")} for day in (18, 19)]
-    rio = {"trace": str(data / "rio_10km_counts.npz"), "days": [1, 2, 3, 4]}
+    first, second = (str(data / f"austin_2015-03-{day}.csv") for day in (18, 19))
     # Rio's day 6 helped to choose the defaults, so it is no test.
-    return {"Austin": austin, "Rio": [rio, {"days": [5, 7]}]}
+    rio = {"trace": str(data / "rio_10km_counts.npz"), "days": [1, 2, 3, 4], "test_days": [5, 7]}
+    return {"Austin": {"trace": first, "test_trace": second}, "Rio": rio}
 
 
-def train_and_test(cities, label, settings, seeds=SEEDS):
-    """{city: each seed's training summary, with the test days' scores in place of its own}."""
-    runs = {
-        (city, label, seed): ("iov", {**settings, "seed": seed, "env_args": training})
-        for city, (training, _) in cities.items()
-        for seed in seeds
-    }
-    results = {city: [] for city in cities}
-    for key, summary in sweep(runs, OUT).items():
-        tested = ppmarl.evaluate(run_folder(OUT, key), env_args=cities[key[0]][1])
-        results[key[0]].append(summary | tested)
-    return results
+def compare(city, arguments, rewards):
+    given, out = arguments | {"rewards": rewards}, OUT / f"{city}-{rewards}"
+    return ppmarl.compare("iov", env_args=given, seeds=SEEDS[rewards], out=out)
 
 
-def city_of(folder, testing):
-    """A run's network, with the demand of the test days."""
-    trained = RunFolder(folder).read_arguments()
-    return iov.parallel_env(**trained | testing).city
+def train_seeds(label, settings, seeds):
+    """Each seed's summary."""
+    runs = {(*label, seed): ("iov", settings | {"seed": seed}) for seed in range(seeds)}
+    return list(sweep(runs, OUT, workers=1).values())
+
+
+def city_of(arguments):
+    return iov.parallel_env(**arguments).city
 
 
 def print_table(header, rows):

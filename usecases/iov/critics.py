@@ -1,19 +1,11 @@
-"""Each global critic on the default settings, under CKKS. Prints a Markdown table."""
+"""Global critics on Austin, with own rewards and the default settings. One seed each."""
 
-import numpy as np
-from cities import print_table, read_cities, train_and_test
-
-SEEDS = {"sum": 3, "linear": 2, "quadratic": 2, "relu": 1}
+from cities import print_table, read_cities, train_seeds
 
 if __name__ == "__main__":
-    cities, rows = read_cities(__doc__), []
-    for critic, seeds in SEEDS.items():
-        results = train_and_test(cities, critic, {"critic": critic}, range(seeds))
-        runs = [run for own in results.values() for run in own]
-        gaps = (
-            ", ".join(f"{run['score'] / run['oracle'] - 1:.1%}" for run in own)
-            for own in results.values()
-        )
-        size = np.mean([run["bytes_per_update"] for run in runs]) / 1000
-        rows.append([f"`{critic}`", *gaps, f"{size:,.0f}"])
-    print_table(["Critic", *cities, "KB an update"], rows)
+    arguments, rows = read_cities(__doc__)["Austin"], []
+    for critic in ("sum", "linear", "quadratic"):
+        [run] = train_seeds(("critic", critic), {"critic": critic, "env_args": arguments}, 1)
+        gap, size = run["score"] / run["oracle"] - 1, run["bytes_per_update"] / 1000
+        rows.append([f"`{critic}`", f"{gap:.1%}", f"{size:,.0f}"])
+    print_table(["Critic", "Above the optimum", "KB an update"], rows)
