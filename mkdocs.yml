@@ -46,6 +46,7 @@ nav:
       - docs/glossary.md
   - Tutorials:
       - docs/tutorials/simulator.md
+      - docs/tutorials/cooperate.md
       - docs/tutorials/scheme.md
   - Use:
       - docs/tasks.md
@@ -83,6 +84,7 @@ nav:
   - Results:
       - usecases/drone/README.md
       - usecases/iov/README.md
+      - usecases/citylearn/README.md
       - usecases/benchmarks/README.md
       - usecases/peers/README.md
       - usecases/federation/README.md
