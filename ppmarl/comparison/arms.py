@@ -74,8 +74,9 @@ def compare(
         **summarise(results | {"random": [_random_play(plan)]}, errors),
         "out": str(out),
     }
-    write_atomically(Path(out, "comparison.json"), json.dumps(comparison, indent=2).encode())
-    write_atomically(Path(out, "comparison.html"), render_page(comparison).encode())
+    texts = {"json": json.dumps(comparison, indent=2), "html": render_page(comparison)}
+    for kind, text in texts.items():  # Curves and members' scores come from the task's raw data.
+        write_atomically(Path(out, f"comparison.{kind}"), text.encode(), private=True)
     return comparison
 
 

@@ -67,7 +67,7 @@ def _finish_for_sharing(
     except PpmarlError as error:
         return error
     summary = run.summary | ({"curve": _coarse_curve(run.path / WORLD)} if curves else {})
-    return summary, list(run.task.public_arguments), run.task.private_scores
+    return summary, list(run.task.public_arguments), ("curve", *run.task.private_scores)
 
 
 def _coarse_curve(folder: Path) -> list[list[float]]:
