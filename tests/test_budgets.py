@@ -13,9 +13,10 @@ from conftest import OPEN, python, tiny_flags
 import ppmarl
 from ppmarl.cli.output import ProgressLines
 from ppmarl.errors import ConfigError, DivergenceError, RunFolderError
-from ppmarl.runs.algorithms import settings_for
+from ppmarl.runs.algorithms import default_algorithm, settings_for
 from ppmarl.runs.metrics import Progress
 from ppmarl.runs.planning import make_plan
+from ppmarl.runs.tasks import open_task
 
 
 def settings_of(run):
@@ -131,3 +132,20 @@ def test_a_limit_on_file_size_is_named(tmp_path):
     done = python("-B", "-m", "ppmarl", "train", "drone", *flags, cwd=tmp_path, preexec_fn=limit)
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
     assert "File too large" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "algo"),
+    [
+        (toy_envs.Toy, {}, "ppo"),
+        (toy_envs.Toy, {"rows": 64}, "ppmarl"),
+        (toy_envs.Toy, {"critic_module": toy_envs.OwnCritic}, "ppmarl"),
+        (toy_envs.Toy, {"dp": "sgd"}, "ppmarl"),
+        (toy_envs.Solo, {"env_args": {"name": "a"}}, "ppmarl"),
+        (toy_envs.Solo, {"env_args": {"name": "a"}, "recurrent": True}, "ppo"),
+        (toy_envs.Solo, {"env_args": {"name": "a"}, "recurrent": False}, "ppmarl"),
+        ("drone", {"gae_lambda": 0.5}, "ppo"),
+    ],
+)
+def test_the_learner_follows_the_actions_unless_only_the_other_takes_the_settings(env, given, algo):
+    assert default_algorithm(open_task(env, given.get("env_args", {})), given) == algo

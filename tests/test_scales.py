@@ -14,6 +14,9 @@ from hypothesis import strategies as st
 import ppmarl
 from ppmarl.nn.actor import Actor
 from ppmarl.nn.scaling import RunningMoments
+from ppmarl.runs.tasks import open_task
+from ppmarl.simulation.scoring import EVALUATION_STREAM
+from ppmarl.simulation.simulator import Tally
 from ppmarl.simulation.spaces import describe_agent
 
 UNBOUNDED = describe_agent("a", spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(2))
@@ -136,3 +139,21 @@ def test_an_outlier_crosses_the_encrypted_sum_whole():
     spike = (shares.max() - shares.median()).item() * 2 / learner.scale.factor
     assert spike == pytest.approx(3000 / 2, rel=0.01)
     assert learner.scale.spread <= 4
+
+
+def test_long_episodes_drift_apart_in_training_only_and_resume_where_they_stood():
+    task, actions = open_task(lambda: LongDay(steps=100), {}), [np.zeros((8, 1), int)]
+    training, resumed = (task.simulator(8, seed=0) for _ in range(2))
+    scoring, scores = task.simulator(8, EVALUATION_STREAM), []
+    tally = Tally(1, 8)
+    for step in range(310):
+        scores += tally.add(training.step(actions))[0].tolist()
+        scoring.step(actions)
+        if step == 120:
+            resumed.load_state_dict(training.state_dict())
+        elif step > 120:
+            resumed.step(actions)
+    times, resumed_times, scored = (x.observe()[0][0][:, 0] for x in (training, resumed, scoring))
+    assert np.diff(np.sort(times), append=times.min() + 100).max() < 20
+    assert np.array_equal(times, resumed_times) and set(scored) == {10}
+    assert np.isnan(scores).sum() == 7 and np.nanmin(scores) == 100  # A cut episode has no score.
