@@ -59,6 +59,7 @@ nav:
       - docs/compare.md
       - docs/sweeps.md
       - docs/audit.md
+      - docs/drones.md
       - docs/iov.md
       - docs/traces.md
       - docs/gossip.md

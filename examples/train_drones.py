@@ -3,7 +3,10 @@
 import ppmarl
 
 run = ppmarl.train(ppmarl.envs.drone.parallel_env, seed=0)
-print(f"Score {run.summary['score']:.1f}; the oracle's is {run.summary['oracle']:.1f}")
+score, script = run.summary["score"], run.summary["baselines"]["script"]
+print(
+    f"Score {score:.1f}; the script's is {script:.1f}, and the oracle's {run.summary['oracle']:.1f}"
+)
 print(run.statement.text())
 
 policy = ppmarl.load_policy(run.path)

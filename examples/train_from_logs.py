@@ -4,7 +4,7 @@ import tempfile
 
 import ppmarl
 
-env = ppmarl.envs.drone.parallel_env()  # Stands in for the field.
+env = ppmarl.envs.drone.parallel_env(targets=1)  # Stands in for the field.
 recorders = {
     agent: ppmarl.Recorder(agent, env.observation_space(agent), env.action_space(agent))
     for agent in env.possible_agents
@@ -25,8 +25,8 @@ with tempfile.TemporaryDirectory() as folder:
         recorder.save(folder)
     # With no simulator to correct the critics, a short horizon keeps their errors from growing.
     settings = {"discount": 0.3, "target_rate": 1, "updates": 80, "decay_updates": 80}
-    # Random play says little about who should take which target, so the steps must be bold.
+    # Random play seldom comes near the target, so the steps must be bold.
     settings |= {"optimiser": "soap", "adam_betas": (0.5, 0.9), "critic_init_scale": 0.2}
     settings |= {"actor_lr": 0.01, "critic_lr": 0.015, "actor_every": 2}
     run = ppmarl.train("logs", env_args={"folder": folder}, **settings)
-print("Score:", ppmarl.evaluate(run.path, env="drone")["score"])
+print("Score:", ppmarl.evaluate(run.path, env="drone", env_args={"targets": 1})["score"])

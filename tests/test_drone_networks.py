@@ -149,7 +149,6 @@ def test_the_baselines_learn_on_the_defaults_what_no_untrained_network_knows(giv
     untrained = settings_for(given["algo"], untrained, ["fedavg"])
     before, after = (
         ppmarl.train("drone", out=tmp_path / str(x["updates"]), **settings | x).summary
-        for x in (untrained, {"updates": 30, "decay_updates": 30})
+        for x in (untrained, {"updates": 60, "decay_updates": 60})
     )
-    # Flying to the nearest target gets 80% of the oracle.
     assert before["score"] < 0.5 * before["oracle"] < 0.87 * after["oracle"] < after["score"]

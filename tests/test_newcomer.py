@@ -49,20 +49,20 @@ def test_the_readmes_make_targets_run(tmp_path):
     printed = {command: shell(command + flags, tmp_path) for command in readme_commands("make")}
     assert list(tmp_path.glob("runs/*/world/drones.gif"))
     summary = json.loads(printed["make federation"])
-    # No seed fixes an encrypted run, and one where two drones share a target still gets 60%.
-    assert summary["score"] >= 0.55 * summary["oracle"]
+    assert summary["score"] > summary["baselines"]["script"]
     assert [x["kind"] for x in summary["privacy"]] == ["computational"]
 
 
 def test_the_drone_example_learns(tmp_path):
     printed = python(ROOT / "examples/train_drones.py", cwd=tmp_path, check=True).stdout
-    assert float(re.match(r"Score ([\d.]+)", printed)[1]) >= 0.55 * 24.7
+    score, script = map(float, re.findall(r"\d+\.\d", printed)[:2])
+    assert score > script > 23
     assert printed.count("Targets covered") == 10
 
 
 def test_the_logs_example_learns(tmp_path):
     printed = python(ROOT / "examples/train_from_logs.py", cwd=tmp_path, check=True).stdout
-    assert float(printed.split()[-1]) > 1.2  # Random play scores under 1, and hovering 1.7.
+    assert float(printed.split()[-1]) > 7  # Of at most 10. Hovering scores under 1.
 
 
 def pip(*arguments):

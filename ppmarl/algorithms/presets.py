@@ -71,7 +71,8 @@ def off_policy_defaults(
         defaults = CONTINUOUS | ({"lookahead": 1} if releases else {})
     records = (RunSettings(), ReplaySettings(), general)
     usual = {key: x for record in records for key, x in msgspec.structs.asdict(record).items()}
-    defaults |= task.defaults("off-policy", given) | mode
+    own = task.defaults("off-policy", given)
+    defaults |= (mode | own) if "dp" in own else (own | mode)  # If it names the mode, it suits it.
     return defaults | _sizes(task, usual | defaults, given)
 
 

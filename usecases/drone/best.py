@@ -1,39 +1,32 @@
-"""best.toml on three seeds, and the defaults with 30 drones, against a simple rule."""
+"""The encrypted defaults against the script, on the scenarios tuned on and on others."""
 
 from pathlib import Path
 
-import numpy as np
-
-from ppmarl.envs.drone import DroneRules, DroneSimulator
 from ppmarl.runs.sweep import sweep
 
-BEST = Path(__file__).with_name("best.toml")
-ROWS = {3: ({"config": BEST}, 3), 30: ({}, 1)}
-
-
-def nearest_target_score(size, episodes=1000):
-    batch, score = DroneSimulator(DroneRules(size, size), episodes, seed=0), 0
-    for _ in range(10):
-        nearest = np.abs(batch.drones[:, None] - batch.targets).argmin(axis=1)
-        velocity = (np.take_along_axis(batch.targets, nearest, axis=0) - batch.drones) / 150
-        score += batch.step(list(velocity[..., None].view(float))).points.mean()
-    return score
-
+SCENARIOS = {
+    "3, full": ({}, 3),
+    "3, 300 m": ({"observation_range": 300}, 3),
+    "6, 400 m": ({"drones": 6, "targets": 6, "observation_range": 400}, 3),
+    "30, full": ({"drones": 30, "targets": 30}, 3),
+    "3 drones, 8 users who move, battery": ({"targets": 8, "user_speed": 30, "battery": 6}, 1),
+    "2, 200 m": ({"drones": 2, "targets": 2, "observation_range": 200}, 1),
+    "4, 600 m": ({"drones": 4, "targets": 4, "observation_range": 600}, 1),
+    "8, full": ({"drones": 8, "targets": 8}, 1),
+}
 
 if __name__ == "__main__":
     runs = {
-        (size, seed): ("drone", {"env_args": {"drones": size, "targets": size}, "seed": seed} | own)
-        for size, (own, seeds) in ROWS.items()
+        (row, seed): ("drone", {"env_args": rules, "seed": seed})
+        for row, (rules, seeds) in enumerate(SCENARIOS.values())
         for seed in range(seeds)
     }
     done = sweep(runs, Path("runs/best"), workers=1)
-    print("| Drones and targets | Nearest target | Trained, by seed | Oracle ", end="")
-    print(f"| Lowest share | Most CPU seconds |\n{'|---' * 6}|")
-    for size, (_, seeds) in ROWS.items():
-        own = [done[size, seed] for seed in range(seeds)]
-        print(
-            f"| {size} | {nearest_target_score(size):.1f} "
-            f"| {', '.join(format(run['score'], '.1f') for run in own)} | {own[0]['oracle']:.1f} "
-            f"| {min(run['score'] / run['oracle'] for run in own):.1%} "
-            f"| {max(run['cpu_seconds'] for run in own):.0f} |"
-        )
+    print("| Drones and targets, range | Script | Trained, by seed | Oracle | Most CPU seconds |")
+    print("|---" * 5 + "|")
+    for row, (name, (_, seeds)) in enumerate(SCENARIOS.items()):
+        own = [done[row, seed] for seed in range(seeds)]
+        scores = ", ".join(f"{run['score']:.1f}" for run in own)
+        oracle = f"{own[0]['oracle']:.1f}" if own[0]["oracle"] else ""
+        print(f"| {name} | {own[0]['baselines']['script']:.1f} | {scores} | {oracle} ", end="")
+        print(f"| {max(run['cpu_seconds'] for run in own):.0f} |")

@@ -6,12 +6,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ppmarl.config import given_settings
 from ppmarl.runs.sweep import run_folder, sweep
 
 SEEDS = {1: 1, 2: 1, 4: 3, 8: 1}
 MODES = {"sgd": {"delta": 1e-6}, "reward": {}}
-NO_NOISE = given_settings({}, Path(__file__).with_name("steady.toml"))
 OUT = Path("runs/epsilon")
 
 
@@ -35,7 +33,7 @@ def draw(means, oracle):
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
-    figure.savefig(Path(__file__).with_suffix(".png"), dpi=120)
+    figure.savefig(OUT / "epsilon.png", dpi=120)
 
 
 if __name__ == "__main__":
@@ -44,7 +42,7 @@ if __name__ == "__main__":
         for mode, extra in MODES.items()
         for epsilon, seeds in SEEDS.items()
         for seed in range(seeds)
-    } | {("none", "none", seed): ("drone", {"seed": seed, **NO_NOISE}) for seed in range(3)}
+    } | {("none", "none", seed): ("drone", {"seed": seed}) for seed in range(3)}
     done = sweep(runs, OUT)
     groups = {key[:2]: [other for other in runs if other[:2] == key[:2]] for key in runs}
     means = {group: np.mean([done[key]["score"] for key in keys]) for group, keys in groups.items()}

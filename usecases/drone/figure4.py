@@ -7,7 +7,6 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ppmarl.config import given_settings
 from ppmarl.runs.algorithms import settings_for
 from ppmarl.runs.sweep import estimate, sweep
 
@@ -19,9 +18,8 @@ NAMES = {
     "ddpg": "DDPG",
 }
 RANGES = {"150 m": 150, "300 m": 300, "600 m": 600, "full": None}
-EXPLORATION = {"exploration": 0.3, "exploration_updates": 80}
 CANDIDATES = [
-    {"actor_lr": rate, "critic_lr": rate, "discount": discount, **EXPLORATION}
+    {"actor_lr": rate, "critic_lr": rate, "discount": discount}
     for rate in (0.004, 0.012)
     for discount in (0.5, 0.8)
 ]
@@ -31,8 +29,9 @@ OUT = Path("runs/figure4")
 
 def job(algo, reach, seed, candidate):
     task = {"observation_range": reach, "discrete": algo == "fedq"}
-    schedule = given_settings(CANDIDATES[candidate], Path(__file__).with_name("steady.toml"))
-    return "drone", settings_for(algo, {"seed": seed, "env_args": task, **schedule}, NAMES)
+    return "drone", settings_for(
+        algo, {"seed": seed, "env_args": task, **CANDIDATES[candidate]}, NAMES
+    )
 
 
 def tune():
@@ -54,7 +53,7 @@ def draw(scores, oracle):
     axes.set(xlabel="Observation range", ylabel="Targets covered in an episode", ylim=(0, 30))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(ncols=3, frameon=False, loc="upper left")
-    figure.savefig(Path(__file__).with_suffix(".png"), dpi=120)
+    figure.savefig(OUT / "figure4.png", dpi=120)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """A network and its demand, from a trace or from the synthetic city."""
 
-import logging
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -155,9 +154,7 @@ def _counted_fixes(rules: IovRules, files: Files, paths: list[Path]) -> tuple[Io
         time_zone=rules.time_zone,
         stale_days=rules.stale_days,
     )
-    if trace.dropped:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in trace.dropped.items())
-        logging.getLogger(__name__).warning("%s: dropped %s", files, reasons)
+    trace.warn_of_drops(str(files))
     centre = rules.centre or densest_square(trace.fixes, rules.side)
     vehicles = count_vehicles(trace.fixes, centre, rules.side, rules.zones)
     if not vehicles.any():
