@@ -8,7 +8,7 @@ SCENARIOS = {
     "3, full": ({}, 3),
     "3, 300 m": ({"observation_range": 300}, 3),
     "6, 400 m": ({"drones": 6, "targets": 6, "observation_range": 400}, 3),
-    "30, full": ({"drones": 30, "targets": 30}, 3),
+    "30, full": ({"drones": 30, "targets": 30}, 1),
     "3 drones, 8 users who move, battery": ({"targets": 8, "user_speed": 30, "battery": 6}, 1),
     "2, 200 m": ({"drones": 2, "targets": 2, "observation_range": 200}, 1),
     "4, 600 m": ({"drones": 4, "targets": 4, "observation_range": 600}, 1),
