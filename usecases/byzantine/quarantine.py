@@ -6,7 +6,7 @@ from ppmarl.runs.sweep import estimate, sweep
 
 OUT_OF_RANGE = ("garbage", "huge", "spike")
 IN_RANGE = ("sign_flip", "gaussian", "little_is_enough", "inner_product", "mimic", "dissensus")
-SEEDS = dict.fromkeys(("idle", *OUT_OF_RANGE, *IN_RANGE, "none"), 2)
+SEEDS = dict.fromkeys(("idle", *OUT_OF_RANGE, *IN_RANGE, "none"), 1)
 
 if __name__ == "__main__":
     runs = {
