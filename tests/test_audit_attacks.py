@@ -51,15 +51,11 @@ def test_on_the_defaults_neither_the_coordinator_nor_collusion_reads_a_reward(se
     assert read["collusion"] < read["teammate"] + 0.05
 
 
-@pytest.mark.parametrize("settings", [{}, {"algo": "ppo"}, {"lookahead": 3}])
+@pytest.mark.parametrize("settings", [{}, {"algo": "ppo", "dp": "release"}, {"lookahead": 3}])
 def test_in_the_clear_the_coordinator_reads_every_reward(settings):
-    read = rewards_read(lottery(**settings, **OPEN))
+    read = rewards_read(lottery(**OPEN | settings))
     assert read["coordinator"] > 0.99
     assert read["teammate"] == pytest.approx(1 / 2, abs=0.06)
-
-
-def test_without_encryption_a_decoy_still_hides_half():
-    assert rewards_read(lottery(scheme="none"))["coordinator"] == pytest.approx(0.485, abs=0.06)
 
 
 def padded(*fields):

@@ -150,7 +150,12 @@ def test_a_team_on_logs_cannot_go_on_without_a_member(tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "covered"),
-    [({}, True), ({"shared_reward": True}, False), (OPEN, False), ({"algo": "ddpg"}, False)],
+    [
+        ({}, True),
+        ({"shared_reward": True}, False),
+        ({"scheme": "none"}, False),
+        ({"algo": "ddpg"}, False),
+    ],
 )
 def test_cover_is_drawn_once_and_only_where_it_protects(settings, covered):
     driver = make_driver(toy_envs.Toy, **settings)

@@ -97,7 +97,7 @@ class VDN(ReplayAlgorithm):
     settings = (*Algorithm.settings, ReplaySettings, OffPolicySettings, VdnSettings)
     # There is no separate actor or critic for these to apply to.
     unused = (
-        "actor_lr", "actor_every", "action_penalty", "imitation", "critic_module",
+        "actor_lr", "actor_every", "actor_delay", "action_penalty", "imitation", "critic_module",
         "critic_init_scale",
     )  # fmt: skip
 

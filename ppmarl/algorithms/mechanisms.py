@@ -18,10 +18,10 @@ _LOTS_STREAM = 3
 
 
 def needs_cover(session: Session, team: tuple[int, ...]) -> bool:
-    """Under `dp reward`, the noise of the guarantee is all that a reward gets."""
+    """Under `dp reward`, its noise is all that a reward gets. In the clear, nothing is hidden."""
     config = session.config
     exposed = len(team) > 1 and not config.rewards.shared_reward and config.privacy.dp != "reward"
-    return exposed and not session.repeatable
+    return exposed and session.scheme.security_bits > 0
 
 
 class Mechanisms:

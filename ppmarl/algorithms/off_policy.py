@@ -62,7 +62,8 @@ class ActorLearner(ReplayLearner):
     def improve_actor(self, proposal: Proposal, value: Tensor, update: int) -> Tensor:
         """`value` is [rows, any], and its row sums are what the proposal should raise."""
         losses = proposal.penalty - value.sum(dim=-1, keepdim=True)
-        self.policy.step(losses, self.rates.actor_lr * self.rates.decay(update))
+        waiting = update <= self.settings.actor_delay  # An untrained critic points anywhere.
+        self.policy.step(losses, 0 if waiting else self.rates.actor_lr * self.rates.decay(update))
         return losses
 
 

@@ -3,10 +3,10 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import psutil
-from msgspec import Struct
+from msgspec import Meta, Struct
 from torch import Tensor, nn
 
 from ppmarl.algorithms.algorithm import Algorithm
@@ -33,6 +33,7 @@ class OffPolicySettings(Struct, frozen=True, kw_only=True):
 
     local_steps: Small = 8
     local_epochs: Small = 1
+    actor_delay: Annotated[int, Meta(ge=0, le=10**9)] = 0
     actor_every: Small = 4
     error_gain: Positive = 1.0
     target_rate: Share = 0.2

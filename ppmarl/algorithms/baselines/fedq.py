@@ -58,8 +58,8 @@ class FedQ(ReplayAlgorithm):
     settings = REPLAY_SETTINGS
     fixed: ClassVar = {**Algorithm.fixed, **IN_THE_CLEAR}
     unused = (
-        "actor_lr", "actor_every", "error_gain", "action_penalty", "imitation", "critic_module",
-        "critic_init_scale",
+        "actor_lr", "actor_every", "actor_delay", "error_gain", "action_penalty", "imitation",
+        "critic_module", "critic_init_scale",
     )  # fmt: skip
     federates = False
 

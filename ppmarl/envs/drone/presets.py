@@ -10,7 +10,7 @@ from ppmarl.simulation.task import Settings
 _SETS: Settings = {
     "updates": 120, "decay_updates": 120, "hidden": (32, 32),
     # More noise than this pays two drones for crowding one target, and they can stay that way.
-    "exploration": 0.15, "exploration_updates": 12,
+    "exploration": 0.15, "exploration_updates": 16, "actor_delay": 5,
     "copies": 64, "steps_per_update": 4, "memory_rows": 4096, "rows": 512,
     "local_steps": 2, "actor_every": 1, "error_gain": 2.0, "target_rate": 1.0,
     "discount": 0.75, "lookahead": 2,
@@ -18,7 +18,8 @@ _SETS: Settings = {
     "action_penalty": 1e-5,
 }  # fmt: skip
 _FAR_SIGHTED: Settings = {
-    "updates": 130, "decay_updates": 130, "exploration": 0.16,
+    "updates": 130, "decay_updates": 130,
+    "exploration": 0.16, "exploration_updates": 12, "actor_delay": 0,
     "copies": 384, "memory_rows": 8192, "rows": 2048, "local_steps": 4, "actor_every": 2,
     "discount": 0.85, "lookahead": 4,
 }  # fmt: skip
