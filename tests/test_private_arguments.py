@@ -3,6 +3,7 @@
 import json
 import shutil
 import stat
+from types import SimpleNamespace
 
 import pytest
 from conftest import OPEN, TINY, tiny_flags
@@ -50,9 +51,10 @@ def assert_unshared(folder, *secrets):
 
 
 def start_of(plan, tmp_path):
+    identity = SimpleNamespace(name="coordinator", roster=None)
     host = object.__new__(coordinator._Host)
-    host.site = Site("coordinator", tmp_path, Timing(), None)
-    host.site.record.run = "a run"
+    host.site = Site(identity, tmp_path, Timing(), None, None)
+    host.site.record.run, host._waiting = "a run", {}
     return write_control(host._start(plan, None, []))
 
 

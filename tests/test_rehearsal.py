@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
@@ -31,11 +33,17 @@ def is_running(process):
     return False
 
 
+@pytest.fixture
+def temporary():
+    """`tmp_path` can be too long for the socket that multiprocessing puts there."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
 @pytest.mark.parametrize(
     ("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGKILL)]
 )
-def test_a_signal_leaves_no_party_and_no_key(tmp_path, send, number):
-    (temporary := tmp_path / "temporary").mkdir()
+def test_a_signal_leaves_no_party_and_no_key(tmp_path, temporary, send, number):
     command = subprocess.Popen(
         [sys.executable, "-m", "ppmarl", "federation", "drone", *tiny_flags(updates=10**6)],
         cwd=tmp_path,
@@ -50,7 +58,7 @@ def test_a_signal_leaves_no_party_and_no_key(tmp_path, send, number):
         send(command.pid, number)
         assert command.wait(60) != 0
         wait_until(lambda: not any(map(is_running, started)))
-        assert not list(tmp_path.rglob("key.pem"))
+        assert not [*tmp_path.rglob("key.pem"), *temporary.rglob("key.pem")]
     finally:
         for process in filter(is_running, started):
             process.kill()

@@ -72,7 +72,7 @@ class Policy:
             raise TaskError(f"the policy has no agent {name!r}; it has {', '.join(self.actors)}")
         return self.actors[name]
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(
         self,
         flat: Mapping[str, Array],

@@ -10,6 +10,7 @@ from ppmarl.runs.planning import make_plan
 
 def train(referee, settings, seed):
     race = referee.race
+    settings = {"network": "mlp"} | settings
     plan = make_plan(race.env, {"env_args": race.env_args, "seed": seed, **settings})
     driver = Parties.on_trial(plan, seed)
 
