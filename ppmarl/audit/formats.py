@@ -2,13 +2,11 @@
 
 import json
 import re
-from importlib.resources import files
-
-import jinja2
 
 from ppmarl.audit import format_1, report
 from ppmarl.audit.cells import Row
 from ppmarl.audit.tables import Section
+from ppmarl.pages import page_template
 from ppmarl.runs.metrics import csv_text
 from ppmarl.tables import Table, markdown_table, markdown_text
 
@@ -28,10 +26,7 @@ def sections(document: Row) -> list[Section]:
 def render(document: Row, plots: dict[str, str]) -> dict[str, str]:
     """File name -> text. `plots` maps a caption to a PNG in base 64."""
     tables = sections(document)
-    template = (
-        files("ppmarl.audit").joinpath(f"report-{document['format']}.html").read_text("utf-8")
-    )
-    page = jinja2.Environment(autoescape=True).from_string(template)
+    page = page_template("ppmarl.audit", f"report-{document['format']}.html")
     texts = (
         json.dumps(document, indent=2) + "\n",
         _csv(document),

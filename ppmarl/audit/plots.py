@@ -1,13 +1,12 @@
 """The report's plots, by the title of the table that each follows."""
 
-import base64
-import io
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from ppmarl.audit.cells import Row
+from ppmarl.pages import png_base64
 
 _READ = {
     "reward_r2_coordinator": "Rewards",
@@ -29,8 +28,7 @@ def draw_plots(document: Row) -> dict[str, str]:
 def _encoded(figure: Figure) -> str:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
-    return base64.b64encode(image.getvalue()).decode()
+    return png_base64(figure, dpi=100)
 
 
 def _overview(all_rows: list[Row]) -> Figure:

@@ -1,18 +1,15 @@
 """A comparison as sentences, tables and one self-contained page."""
 
-import base64
-import io
 from collections.abc import Mapping
-from importlib.resources import files
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from ppmarl.comparison.statistics import Comparison, Interval
+from ppmarl.pages import page_template, png_base64
 from ppmarl.tables import Table
 
 _COLOURS = {"alone": "#d55e00", "private": "#0072b2", "pooled": "#009e73"}
@@ -92,15 +89,9 @@ def render_page(comparison: Comparison) -> str:
     figure = Figure(figsize=(7, 3.8), layout="constrained")
     draw_curves(axes := figure.subplots(), comparison)
     axes.legend(frameon=False)
-    figure.savefig(image := io.BytesIO(), format="png", dpi=130)
-    template = files("ppmarl.comparison").joinpath("page.html").read_text("utf-8")
-    return (
-        jinja2.Environment(autoescape=True)
-        .from_string(template)
-        .render(
-            comparison,
-            verdicts=verdicts(comparison),
-            tables=tables(comparison),
-            curves=base64.b64encode(image.getvalue()).decode(),
-        )
+    return page_template("ppmarl.comparison", "page.html").render(
+        comparison,
+        verdicts=verdicts(comparison),
+        tables=tables(comparison),
+        curves=png_base64(figure, dpi=130),
     )

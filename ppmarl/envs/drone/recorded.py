@@ -104,20 +104,13 @@ def _gridded(rules: DroneRules, paths: list[Path]) -> tuple[DroneRules, Demand]:
 
 
 def _driven(rules: DroneRules, paths: list[Path]) -> tuple[DroneRules, Demand]:
-    from ppmarl.envs.traces.fixes import read_trace
+    from ppmarl.envs.traces.fixes import read_for_task
     from ppmarl.envs.traces.square import densest_square
     from ppmarl.envs.traces.tracks import tracks
 
     if rules.user_speed:
         raise TaskError(f"the vehicles in {rules.trace} move as recorded; leave user_speed out")
-    trace = read_trace(
-        paths,
-        columns=rules.columns,
-        date_order=rules.date_order,
-        time_zone=rules.time_zone,
-        stale_days=rules.stale_days,
-    )
-    trace.warn_of_drops(str(rules.trace))
+    trace = read_for_task(paths, rules, str(rules.trace))
     kilometres, seconds = rules.side / 1000, rules.step_seconds or _STEP_SECONDS
     centre = rules.centre or densest_square(trace.fixes, kilometres)
     rows = tracks(trace.fixes, centre, kilometres, seconds)

@@ -144,17 +144,10 @@ def _chosen(vehicles: Array, files: Files, key: str, days: Days | None) -> Array
 
 
 def _counted_fixes(rules: IovRules, files: Files, paths: list[Path]) -> tuple[IovRules, Array]:
-    from ppmarl.envs.traces.fixes import read_trace
+    from ppmarl.envs.traces.fixes import read_for_task
     from ppmarl.envs.traces.square import count_vehicles, densest_square
 
-    trace = read_trace(
-        paths,
-        columns=rules.columns,
-        date_order=rules.date_order,
-        time_zone=rules.time_zone,
-        stale_days=rules.stale_days,
-    )
-    trace.warn_of_drops(str(files))
+    trace = read_for_task(paths, rules, str(files))
     centre = rules.centre or densest_square(trace.fixes, rules.side)
     vehicles = count_vehicles(trace.fixes, centre, rules.side, rules.zones)
     if not vehicles.any():

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -51,11 +52,6 @@ class Trace:
     dropped: dict[str, int]
     columns: dict[str, dict[str, str]]
     """By file, what it calls each role's column."""
-
-    def warn_of_drops(self, name: str) -> None:
-        if self.dropped:
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
-            logging.getLogger(__name__).warning("%s: dropped %s", name, reasons)
 
     def span(self) -> tuple[str, str]:
         """The first and last fix's times, in ISO 8601."""
@@ -229,3 +225,18 @@ def _current_days(fixes: pl.DataFrame, gap: int) -> list[int]:
         .collect()["day"]
         .to_list()
     )
+
+
+def read_for_task(paths: Sequence[Path], rules: Any, name: str) -> Trace:
+    """With the reader's options from a task's `rules`, and a warning of any rows dropped."""
+    trace = read_trace(
+        paths,
+        columns=rules.columns,
+        date_order=rules.date_order,
+        time_zone=rules.time_zone,
+        stale_days=rules.stale_days,
+    )
+    if trace.dropped:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in trace.dropped.items())
+        logging.getLogger(__name__).warning("%s: dropped %s", name, reasons)
+    return trace
