@@ -4,6 +4,7 @@ import bisect
 import functools
 import math
 import warnings
+from decimal import ROUND_CEILING, Context
 from typing import Literal
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ LEAST_SAMPLED_MULTIPLIER = 0.4
 """Below this, the accountant for sampled Gaussians needs minutes and gigabytes."""
 _MOST_MULTIPLIER = 1e6
 _CALIBRATION_SLACK = 1.003
+_STRIDE = math.log(2)
 
 
 class Mechanism(Struct, frozen=True):
@@ -58,21 +60,31 @@ def _laplace_epsilon(multiplier: float, uses: int, delta: float) -> float:
 
 def calibrate(mechanism: Mechanism, uses: int, epsilon: float, delta: float) -> Mechanism:
     """The mechanism with the least noise for which `uses` uses stay within (ε, δ)."""
+    from scipy.optimize import brentq
 
-    def fits(multiplier: float) -> bool:
-        return spent(replace(mechanism, multiplier=multiplier), uses, delta)[0] <= epsilon
+    fitting = []
 
-    low = LEAST_SAMPLED_MULTIPLIER if mechanism.sampling_rate < 1 else 1e-3
-    high = max(math.sqrt(uses) * mechanism.sampling_rate / epsilon, 1.0)
-    while not fits(high):
-        low, high = high, 2 * high
-        if high > _MOST_MULTIPLIER:
+    def excess(log_multiplier: float) -> float:
+        """In logarithms it is nearly a line, so a few calls of a slow accountant find its root."""
+        trial = replace(mechanism, multiplier=math.exp(log_multiplier))
+        if (cost := spent(trial, uses, delta)[0]) <= epsilon:
+            fitting.append(trial.multiplier)
+        return math.log(min(max(cost / epsilon, 1e-9), 1e9))
+
+    least = math.log(LEAST_SAMPLED_MULTIPLIER if mechanism.sampling_rate < 1 else 1e-3)
+    low = high = math.log(max(math.sqrt(uses) * mechanism.sampling_rate / epsilon, 1.0))
+    while excess(high) > 0:
+        low, high = high, high + _STRIDE
+        if high > math.log(_MOST_MULTIPLIER):
             raise ConfigError(f"no amount of noise gives epsilon {epsilon:g} over {uses} uses")
-    while high / low > _CALIBRATION_SLACK:
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if fits(middle) else (middle, high)
+    while excess(low) <= 0 and low > least:
+        low, high = max(low - _STRIDE, least), low
+    if excess(low) > 0:
+        brentq(excess, low, high, xtol=math.log(_CALIBRATION_SLACK))
+    # Rounded up, so that machines whose arithmetic differs in its last bits agree on it.
+    rounded = float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(min(fitting)))
     pure = math.nextafter(uses / epsilon, math.inf) if mechanism.noise == "laplace" else math.inf
-    return replace(mechanism, multiplier=min(high, pure))
+    return replace(mechanism, multiplier=min(rounded, pure))
 
 
 def affordable_uses(mechanism: Mechanism, most: int, epsilon: float, delta: float) -> int:
