@@ -56,10 +56,15 @@ class Packing:
         ]
 
 
-@functools.lru_cache(maxsize=1)
-def _public_key(public: bytes) -> Any:
-    """Loading one builds tables for seconds, so the parties of a process share it."""
-    return phe.PublicKey.load_from(public)
+_LATEST_KEY: dict[bytes, Any] = {}
+"""Making or loading a public key builds tables for seconds, so a process's parties share it."""
+
+
+def _public_key(public: bytes, made: Any = None) -> Any:
+    if (key := _LATEST_KEY.get(public)) is None:
+        _LATEST_KEY.clear()
+        key = _LATEST_KEY[public] = made or phe.PublicKey.load_from(public)
+    return key
 
 
 class PaillierHolder(KeyHolder):
@@ -146,7 +151,9 @@ class Paillier(Scheme):
     def generate(self, workload: Workload, holders: int) -> Keys:
         self._packing(workload)  # Refuses bounds that do not fit, before the slow part.
         kit = phe.setup(phe.SchemaType.ZPaillier, self._key_bits)
-        return Keys(kit.public_key().serialize(), [kit.secret_key().serialize()] * holders)
+        public = kit.public_key().serialize()
+        _public_key(public, kit.public_key())
+        return Keys(public, [kit.secret_key().serialize()] * holders)
 
     def key_holder(self, workload: Workload, public: bytes, secret: bytes) -> PaillierHolder:
         return PaillierHolder(self._packing(workload), public, secret)
