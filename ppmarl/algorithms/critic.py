@@ -1,7 +1,6 @@
 """A member's part of the team's value, and the goals that the team's TD error sets for it."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ppmarl.algorithms.learner import Member
@@ -67,5 +66,5 @@ class LocalCritic:
         unit = self.scale.headroom
         rewards = self.rewards(rows, now) / unit
         error, slopes = yield from self.exchange.td_error(now / unit, ahead / unit, rewards, unit)
-        share = torch.as_tensor(error[:, None] * (unit / len(member.link.members))).to(q)
-        return share, torch.as_tensor(slopes).to(q).expand_as(q)
+        share = q.new_tensor(error[:, None] * (unit / len(member.link.members)))
+        return share, q.new_tensor(slopes).expand_as(q)

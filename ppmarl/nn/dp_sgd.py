@@ -131,5 +131,5 @@ class PrivateTrainable(Trainable):
     def gradient(self, row_losses: Tensor) -> Tensor:
         clipping, total = self.clipping, self.clipped_sum(row_losses)
         draws = randomness.normal(_NOISE_DRAWS * len(total)).reshape(_NOISE_DRAWS, -1)
-        noise = torch.as_tensor(draws.sum(axis=0) / _NOISE_DRAWS**0.5).to(total)
+        noise = total.new_tensor(draws.sum(axis=0) / _NOISE_DRAWS**0.5)
         return (total + clipping.multiplier * clipping.norm * noise) / clipping.expected_episodes

@@ -119,7 +119,7 @@ class CentralCoordinator(Coordinator, ABC):
             value, decay = network.module(state, now), to_array(present - discount * continuing)
             shift = settling_shift(float(value.mean()), decay, to_array(present), _SETTLING)
             target = discount * continuing * network.target(next_state, ahead)
-            target += rewards.mean(dim=1, keepdim=True) - torch.as_tensor(shift).to(value)
+            target += rewards.mean(dim=1, keepdim=True) - value.new_tensor(shift)
             goal = value.lerp(target, settings.error_gain)
         columns = (x.tensor_split(settings.local_steps) for x in (state, now, goal))
         parts = list(map(Minibatch, *columns))

@@ -28,9 +28,9 @@ class CentralCritic(Network):
 
     def deviating(self, state: Tensor, replayed: Tensor, proposed: Tensor) -> Tensor:
         """The values when each member in turn takes its proposed action, and the others replay."""
-        widths = torch.tensor(self.action_widths)
-        owners = torch.eye(len(widths), dtype=torch.bool).repeat_interleave(widths, dim=1)
-        trials = torch.where(owners[:, None].to(proposed.device), proposed, replayed)
+        widths = torch.tensor(self.action_widths, device=state.device)
+        owners = torch.diag(widths > 0).repeat_interleave(widths, dim=1)
+        trials = torch.where(owners[:, None], proposed, replayed)
         return self.forward(state.expand(len(widths), -1, -1), trials)
 
 
