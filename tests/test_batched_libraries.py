@@ -74,3 +74,16 @@ def test_jaxmarl_keeps_the_last_observation_and_truncates_at_its_time_limit():
     assert step.observations[0][:, :2].any()
     assert not simulator.observe()[0][0][:, :2].any()
     assert -60 < task.score(at_random(task), 3, 0)["score"] < -10
+
+
+def test_jaxmarl_restarts_only_the_copies_that_ended():
+    jaxmarl = pytest.importorskip("jaxmarl")
+    from ppmarl.simulation.jaxmarl import JaxMarl
+
+    env = JaxMarl(jaxmarl.make("MPE_simple_spread_v3"))
+    env.reset(4, np.random.default_rng(0))
+    push, rest = (dict.fromkeys(env.possible_agents, np.full(4, x)) for x in (2, 0))
+    env.step(push)
+    env.restart(np.array([True, False, False, True]))
+    speeds = np.abs(env.step(rest)[0]["agent_0"][:, 0])
+    assert (speeds > 0.1).tolist() == [False, True, True, False]

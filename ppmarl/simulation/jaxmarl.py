@@ -10,6 +10,17 @@ from ppmarl.arrays import Array
 from ppmarl.simulation.batched import BatchedEnv, ByAgent
 from ppmarl.simulation.spaces import MASK_KEY
 
+_QUICKLY = {"xla_backend_optimization_level": 1}
+"""A third less time to compile, for code that runs as fast."""
+
+
+@jax.jit
+def _where_ended(ended: Any, begun: Any, state: Any) -> Any:
+    def pick(new: Any, old: Any) -> Any:
+        return jnp.where(ended.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+    return jax.tree.map(pick, begun, state)
+
 
 class JaxMarl(BatchedEnv):
     """Copies of this object share their compiled functions, which hold no state."""
@@ -17,8 +28,8 @@ class JaxMarl(BatchedEnv):
     def __init__(self, env: Any) -> None:
         self._env, self.possible_agents = env, list(env.agents)
         self._widths: set[int] = set()
-        self._begin = jax.jit(self._begun, static_argnums=1)
-        self._step, self._restart = jax.jit(self._stepped), jax.jit(self._restarted)
+        self._begin = jax.jit(self._begun, static_argnums=1, compiler_options=_QUICKLY)
+        self._step = jax.jit(self._stepped, compiler_options=_QUICKLY)
         try:
             _, state = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
             jax.eval_shape(env.get_avail_actions, state)
@@ -56,13 +67,6 @@ class JaxMarl(BatchedEnv):
         observations, state, rewards, dones, _ = jax.vmap(self._env.step_env)(keys, state, actions)
         return (self._seen(observations, state), self._own(rewards), dones["__all__"]), state
 
-    def _restarted(self, key: Any, state: Any, ended: Any) -> Any:
-        def pick(new: Any, old: Any) -> Any:
-            return jnp.where(ended.reshape(-1, *[1] * (new.ndim - 1)), new, old)
-
-        observations, begun = self._begun(key, len(ended))
-        return observations, jax.tree.map(pick, begun, state)
-
     def _key(self) -> Array:
         return self._rng.integers(2**32, size=2, dtype=np.uint32)
 
@@ -91,5 +95,8 @@ class JaxMarl(BatchedEnv):
 
     def restart(self, ended: Array) -> ByAgent:
         self._ages[ended] = 0
-        observations, self._state = self._restart(self._key(), self._state, self._padded(ended))
+        observations, begun = self._begin(self._key(), self._width)
+        self._state = (
+            begun if ended.all() else _where_ended(self._padded(ended), begun, self._state)
+        )
         return dict(self._cut(observations))
