@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 Key = TypeVar("Key")
+Clock = Callable[[], float]
 
 
 class Figure(NamedTuple):
@@ -15,11 +16,19 @@ class Figure(NamedTuple):
     """Or, with no value, why there is none."""
 
 
-def median_ms(rivals: Mapping[Key, Callable[[], object]], turns: int) -> dict[Key, float]:
+def times_ms(
+    rivals: Mapping[Key, Callable[[], object]], turns: int, clock: Clock = time.process_time
+) -> dict[Key, list[float]]:
     times: dict[Key, list[float]] = {name: [] for name in rivals}
     for _ in range(turns):
         for name, rival in rivals.items():
-            start = time.process_time()
+            start = clock()
             rival()
-            times[name].append(time.process_time() - start)
-    return {name: statistics.median(seconds) * 1e3 for name, seconds in times.items()}
+            times[name].append((clock() - start) * 1e3)
+    return times
+
+
+def median_ms(
+    rivals: Mapping[Key, Callable[[], object]], turns: int, clock: Clock = time.process_time
+) -> dict[Key, float]:
+    return {name: statistics.median(x) for name, x in times_ms(rivals, turns, clock).items()}

@@ -3,17 +3,20 @@
 import functools
 import pkgutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from ppmarl.bench.timing import Figure, median_ms
+from ppmarl.bench.timing import Figure, median_ms, times_ms
 from ppmarl.envs.drone import DroneRules, DroneSimulator
 from ppmarl.errors import TaskError
 from ppmarl.nn.networks import mlp
 from ppmarl.nn.trainable import Trainable
+from ppmarl.protocol.world import World
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.training import train
@@ -50,16 +53,39 @@ def mpe_collection() -> Iterator[Figure]:
     except TaskError as error:
         yield Figure("not run", None, str(error))
         return
-    env = pkgutil.resolve_name(_SPREAD)()
-    episodes, steps = driver.agents[0].session.config.run.copies, 25
+    env, run = pkgutil.resolve_name(_SPREAD)(), driver.plan.session.config.run
 
     def bare() -> None:
-        for episode in range(episodes):
-            env.reset(seed=episode)
-            while env.agents:
-                env.step(dict.fromkeys(env.agents, episode % 5))
+        for step in range(run.copies * run.steps_per_update):
+            if not step or not env.agents:
+                env.reset(seed=step)
+            env.step(dict.fromkeys(env.agents, step % 5))
 
-    yield from _against_bare("simple_spread", driver, bare, steps)
+    yield from _against_bare("simple_spread", driver, bare, run.steps_per_update, trains=True)
+
+
+def two_workers() -> Iterator[Figure]:
+    """Whole updates, on the wall clock."""
+    with ExitStack() as stack:
+        rivals = {}
+        for workers in (1, 2):
+            try:
+                driver = warm_driver(_SPREAD, workers=workers)
+            except TaskError as error:
+                yield Figure("not run", None, str(error))
+                return
+            stack.callback(cast(World, driver.world).simulator.close)
+            rivals[workers] = _updating(driver)
+        times = median_ms(rivals, 9, time.perf_counter)
+    yield Figure("simple_spread, two workers", times[1] / times[2], "times as fast as one")
+
+
+def _updating(driver: Parties) -> Callable[[], None]:
+    def update() -> None:
+        driver.collect(driver.plan.session.config.run.steps_per_update)
+        driver.exchange(driver.agents[0].round_id + 1)
+
+    return update
 
 
 def vmas_collection() -> Iterator[Figure]:
@@ -83,32 +109,34 @@ def vmas_collection() -> Iterator[Figure]:
 
 
 def _against_bare(
-    task: str, driver: Parties, bare: Callable[[], None], steps: int
+    task: str, driver: Parties, bare: Callable[[], None], steps: int, *, trains: bool = False
 ) -> Iterator[Figure]:
     """`bare` takes this many steps in as many copies as the driver has."""
     copies = driver.agents[0].session.config.run.copies
     driver.exchange(1)
-    times = median_ms({"bare": bare, "collecting": functools.partial(driver.collect, steps)}, 5)
-    for name, ms in times.items():
-        yield Figure(f"{task}, {name}", copies * steps / ms * 1e3, "steps a second")
-    yield Figure(f"{task}, collecting", 100 * times["bare"] / times["collecting"], "% of bare")
+    rivals = {"bare": bare, "collecting": functools.partial(driver.collect, steps)}
+    times = median_ms(rivals | ({"training": _updating(driver)} if trains else {}), 5)
+    yield Figure(f"{task}, bare", copies * steps / times["bare"] * 1e3, "steps a second")
+    for name in list(times)[1:]:
+        yield Figure(f"{task}, {name}", 100 * times["bare"] / times[name], "% of bare")
 
 
 def privacy_overhead() -> Iterator[Figure]:
-    """Whole default runs, with and without encryption and noise."""
+    """Whole default runs, with and without encryption, five times over."""
 
     def run(**settings: Any) -> None:
         with tempfile.TemporaryDirectory() as folder:
             train("drone", out=folder, **settings)
 
-    for critic in ("sum", "quadratic"):
-        run(critic=critic, updates=10)  # Loads the libraries.
-        private = functools.partial(run, critic=critic)
-        plain = functools.partial(private, scheme="none", dp="none")
-        times = median_ms({"private": private, "plain": plain}, 3)
-        for name, ms in times.items():
-            yield Figure(f"{critic}, {name}", ms / 1e3, "s")
-        yield Figure(f"{critic}, private", times["private"] / times["plain"], "times plain")
+    run(updates=10)  # Loads the libraries.
+    rivals = {x: functools.partial(run, scheme=x) for x in ("ckks", "secagg")}
+    turns = times_ms(rivals | {"plain": functools.partial(run, scheme="none", dp="none")}, 5)
+    plain = np.array(turns.pop("plain"))
+    yield Figure("plain", float(np.median(plain)) / 1e3, "s")
+    for scheme, times in turns.items():
+        ratios = np.quantile(times / plain, [0, 0.5, 1]).tolist()
+        for name, ratio in zip(("least", "median", "most"), ratios, strict=True):
+            yield Figure(f"{scheme}, {name}", ratio, "times plain")
 
 
 def dp_sgd_step() -> Iterator[Figure]:

@@ -7,8 +7,8 @@ from typer import Argument
 from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
 
 _NAMES = (
-    "exchange, critics, agents, paillier, drone, collection, dp-sgd, overhead, start-up, "
-    "features or audit; by default, all."
+    "exchange, masks, critics, agents, members, paillier, drone, collection, workers, vmas, "
+    "dp-sgd, overhead, start-up, features or audit; by default, all."
 )
 
 
