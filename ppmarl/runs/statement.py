@@ -207,7 +207,5 @@ def _in_files(plan: Plan, federated: bool) -> list[str]:
             "for an episode's seed, and so work out what the others see."
         )
     if federated:
-        gaps.append(
-            "A world that the agents share sees everything: every observation, action and reward."
-        )
+        gaps.append("If the agents share a world, it sees every observation, action and reward.")
     return [*gaps, plan.task.score_disclosure]
