@@ -5,7 +5,9 @@ import pkgutil
 import pytest
 from conftest import OPEN, TINY
 
+import ppmarl
 from ppmarl.bench.features import AUDIT, FEATURES, Feature, time_features
+from ppmarl.bench.members import Relay
 from ppmarl.runs.algorithms import BUILT_IN, check_given
 from ppmarl.schemes.registry import _BUILT_IN
 from ppmarl.team.critics import CRITICS
@@ -39,3 +41,10 @@ def test_a_row_that_cannot_run_says_why_and_the_next_is_timed():
     assert "no_such_module" in absent.unit
     assert (plain.what, plain.unit) == ("plain, 32 rows", "s in Python")
     assert plain.value > 0
+
+
+@pytest.mark.parametrize(("algo", "least", "most"), [("ppo", 0.95, 1), ("ippo", 0, 0.8)])
+def test_only_a_team_that_cooperates_learns_the_relay(tmp_path, algo, least, most):
+    settings = {"env_args": {"members": 6}, "copies": 64, "steps_per_update": 16, "updates": 8}
+    run = ppmarl.train(Relay, out=tmp_path / "run", algo=algo, **settings)
+    assert least <= run.summary["score"] <= most

@@ -258,11 +258,14 @@ def test_epochs_repeat_the_steps_and_the_gain_scales_the_error():
     )
 
 
-def test_the_init_scale_shrinks_the_first_weights_of_a_critic_and_its_target():
+@pytest.mark.parametrize(
+    ("key", "place", "inputs"), [("actor_init_scale", 0, 12), ("critic_init_scale", 1, 14)]
+)
+def test_the_init_scale_shrinks_the_first_weights_of_a_network_and_its_target(key, place, inputs):
     usual, small = (
-        make_driver(scheme="none", warm=False, critic_init_scale=x).agents[0].learner.q
+        make_driver(scheme="none", warm=False, **{key: x}).agents[0].learner.networks()[place]
         for x in (1, 0.25)
     )
     expected = usual.weights.clone()
-    expected[: 14 * 8] /= 4
+    expected[: inputs * 8] /= 4
     torch.testing.assert_close((small.weights, small.target_weights), (expected, expected))

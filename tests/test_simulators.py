@@ -7,6 +7,7 @@ from mpe2 import simple_adversary_v3, simple_reference_v3, simple_speaker_listen
 from PIL import Image
 from toy_simulators import Cues, Dial, OldGym, Pair, at_random, random_score, replacing, task_of
 
+from ppmarl.bench.members import Relay
 from ppmarl.errors import ConfigError, TaskError
 from ppmarl.simulation.adapter import ParallelSimulator
 from ppmarl.simulation.seeding import PublicSeeds
@@ -123,7 +124,31 @@ def test_a_batched_simulator_restarts_each_copy_by_itself():
     np.testing.assert_allclose(steps[2].observations[0][:, 0], [1 / 3, 1])
     np.testing.assert_allclose(simulator.observe()[0][0][:, 0], [0, 1 / 3])
     assert task.score(lambda seen, *_: [x[:, 1:2] for x in seen], 40, 0)["score"] == 2.5
-    assert task.defaults("on-policy", {}) == {"copies": 256, "steps_per_update": 16}
+    assert task.defaults("on-policy", {}) == {"copies": 512, "steps_per_update": 16}
+
+
+class Long(Relay):
+    """Every episode lasts 120 steps."""
+
+    def restart(self, ended):
+        self.time = np.where(ended, 0, getattr(self, "time", 0))
+        return super().restart(ended)
+
+    def step(self, actions):
+        self.time += 1
+        return *super().step(actions)[:2], self.time < 0, self.time == 120
+
+
+def test_a_batched_simulators_long_episodes_are_staggered_once_and_not_in_a_score():
+    task = task_of(Long)
+    simulator = task.simulator(30, 0)
+    steps = [simulator.step([np.zeros((30, 1))] * 3) for _ in range(360)]
+    ended, void = np.array([(x.ended, np.isnan(x.points[0])) for x in steps]).swapaxes(0, 1)
+    assert ended[119].all()
+    assert ended[240:].sum(axis=1).tolist() == ([0] * 7 + [2]) * 15
+    assert void.sum() == void[120:240].sum() == 28
+    assert all(x.continuing.all() for x in steps)
+    assert task.score(lambda seen, *_: [x[:, :3].argmax(1) for x in seen], 600, 0)["score"] == 120
 
 
 @pytest.mark.parametrize(

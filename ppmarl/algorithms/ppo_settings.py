@@ -11,29 +11,43 @@ from ppmarl.simulation.task import Settings, Task
 
 
 class PpoSettings(Struct, frozen=True, kw_only=True):
-    epochs: Small = 3
+    epochs: Small = 2
     minibatches: Small = 4
-    gae_lambda: Annotated[float, Meta(ge=0, le=1)] = 0.9
-    clip_ratio: Share = 0.2
+    gae_lambda: Annotated[float, Meta(ge=0, le=1)] = 0.8
+    clip_ratio: Share = 0.3
     entropy_bonus: Amount = 0.02
     logit_penalty: Amount = 2e-3
     max_gradient_norm: Amount = 10.0
-    initial_std: Positive = 0.6
+    initial_std: Positive = 0.8
     scoring: Literal["better", "greedy", "sampled"] = "better"
     share_weights: tuple[tuple[str, ...], ...] = ()
 
 
 _ANY: Settings = {
-    "updates": 100, "decay_updates": 100, "copies": 32, "steps_per_update": 64,
-    "hidden": (128, 128), "discount": 0.97, "actor_lr": 2e-3, "critic_lr": 2e-3,
-    "optimiser": "soap", "adam_betas": (0.9, 0.99),
+    "updates": 100, "decay_updates": 100, "copies": 64, "steps_per_update": 32, "discount": 0.97,
+    "actor_init_scale": 0.2, "critic_init_scale": 0.2,
+    "optimiser": "soap", "adam_betas": (0.8, 0.99), "actor_lr": 5e-3, "critic_lr": 5e-3,
 }  # fmt: skip
-_CONTINUOUS: Settings = {"entropy_bonus": 0.0, "logit_penalty": 0.0}
+_BATCHED: Settings = {
+    "epochs": 1, "minibatches": 8, "actor_lr": 1e-2, "critic_lr": 1e-2,
+    "entropy_bonus": 0.03, "logit_penalty": 5e-4,
+}  # fmt: skip
+"""A fresh step costs less than learning from an old one again."""
+_CONTINUOUS: Settings = {"entropy_bonus": 0.0, "logit_penalty": 0.0, "actor_lr": 3e-3}
+_CAUTIOUS: Settings = {
+    "hidden": (128, 128), "actor_init_scale": 1.0, "critic_init_scale": 1.0, "initial_std": 0.6,
+    "epochs": 3, "gae_lambda": 0.9, "clip_ratio": 0.2,
+    "adam_betas": (0.9, 0.99), "actor_lr": 2e-3, "critic_lr": 2e-3,
+}  # fmt: skip
+"""What a tuned task's own defaults are laid over."""
 _FEWEST_UPDATES, _FEWEST_STEPS = 16, 8
 
 
 def on_policy_defaults(task: Task, given: Mapping[str, Any]) -> Settings:
-    defaults = _ANY | (_CONTINUOUS if is_continuous(task.spec) else {})
+    defaults = _ANY | (_BATCHED if task.batched else {})
+    defaults |= (_CONTINUOUS if is_continuous(task.spec) else {}) | (
+        _CAUTIOUS if task.tuned else {}
+    )
     defaults |= task.defaults("on-policy", given)
     if given.get("dp") == "reward":
         defaults["mechanism"] = "laplace"  # On one number, it is much the smaller noise.

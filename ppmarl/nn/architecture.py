@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ppmarl.config import Positive, Small
 from ppmarl.errors import ConfigError
-from ppmarl.nn.networks import Network, PooledCritic
+from ppmarl.nn.networks import Network, PooledCritic, first_scaled
 from ppmarl.nn.recurrent import RecurrentNetwork, state_size
 from ppmarl.simulation.spaces import AgentSpec, Field
 
@@ -27,6 +27,7 @@ class NetworkSettings(Struct, frozen=True, kw_only=True):
     recurrent: bool = False
     actor_module: str | None = None
     critic_module: str | None = None
+    actor_init_scale: Positive = 1.0
     critic_init_scale: Positive = 1.0
 
     def __post_init__(self) -> None:
@@ -67,9 +68,10 @@ class Architecture:
         sizes = (spec.feature_width, spec.action.width)
         if self.actor_factory:
             return self._tried("actor_module", spec.name, self.actor_factory, sizes)
+        scale = self.settings.actor_init_scale
         if self.family:
-            return self.family.actor(self.settings.hidden)
-        return self._default(spec.observation, 0, spec.action.width)
+            return first_scaled(self.family.actor(self.settings.hidden), scale)
+        return self._default(spec.observation, 0, spec.action.width, scale)
 
     def critic(
         self, name: str, fields: Sequence[Field], action_width: int, outputs: int
@@ -78,14 +80,10 @@ class Architecture:
         if self.critic_factory:
             sizes = (sum(field.width for field in fields), action_width, outputs)
             return self._tried("critic_module", name, self.critic_factory, sizes)
+        scale = self.settings.critic_init_scale
         if self.family:
-            own = self.family.critic(self.settings.hidden, outputs)
-            next(own.parameters()).detach().mul_(self.settings.critic_init_scale)
-            return own
-        network = self._default(fields, action_width, outputs)
-        first = network.layers if isinstance(network, RecurrentNetwork) else network
-        first.scale_first_layer(self.settings.critic_init_scale)
-        return network
+            return first_scaled(self.family.critic(self.settings.hidden, outputs), scale)
+        return self._default(fields, action_width, outputs, scale)
 
     def pooled_critic(
         self, name: str, team: Sequence[AgentSpec], action_width: int, outputs: int
@@ -98,11 +96,15 @@ class Architecture:
         return make(outputs)
 
     def _default(
-        self, fields: Sequence[Field], extra_inputs: int, outputs: int
-    ) -> Network | RecurrentNetwork:
+        self, fields: Sequence[Field], extra_inputs: int, outputs: int, scale: float
+    ) -> nn.Module:
         if self.settings.recurrent:
-            return RecurrentNetwork(fields, self.settings.hidden, outputs)
-        return Network(fields, extra_inputs, self.settings.hidden, outputs)
+            recurrent = RecurrentNetwork(fields, self.settings.hidden, outputs)
+            first_scaled(recurrent.layers.layers, scale)
+            return recurrent
+        network = Network(fields, extra_inputs, self.settings.hidden, outputs)
+        first_scaled(network.layers, scale)
+        return network
 
     def _tried(self, key: str, agent: str, factory: Factory, sizes: tuple[int, ...]) -> nn.Module:
         """Build a user's module and run it once: `sizes` are its inputs' widths, then output's."""

@@ -20,6 +20,12 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Linear([inputs, *hidden][-1], outputs))
 
 
+def first_scaled(module: nn.Module, factor: float) -> nn.Module:
+    """A small first layer makes the features grow from the data, and not from its random start."""
+    next(module.parameters()).detach().mul_(factor)
+    return module
+
+
 class Network(nn.Module):
     """An MLP over an observation's fields, images encoded first, and any further inputs."""
 
@@ -34,9 +40,6 @@ class Network(nn.Module):
         )
         encoded = sum(IMAGE_FEATURES if field.kind == "image" else field.width for field in fields)
         self.layers = mlp(encoded + extra_inputs, hidden, outputs)
-
-    def scale_first_layer(self, factor: float) -> None:
-        next(self.layers.parameters()).detach().mul_(factor)
 
     def forward(self, features: Tensor, *extra: Tensor) -> Tensor:
         parts = [features]

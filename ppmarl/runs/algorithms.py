@@ -47,7 +47,8 @@ def default_algorithm(task: Task, given: Mapping[str, Any]) -> str:
     reads_actions = given.get("critic_module") and not given.get("recurrent")
     if task.spec.logged_steps or given.get("dp") == "sgd" or reads_actions:
         return off_policy
-    kind = task.learner or ("off-policy" if is_continuous(task.spec) else "on-policy")
+    sparing = is_continuous(task.spec) and not task.batched  # Replay needs fewer steps, at a price.
+    kind = task.learner or ("off-policy" if sparing else "on-policy")
     ranked = PRIVATE if kind == "off-policy" else (on_policy, off_policy)
 
     def refused(name: str) -> int:

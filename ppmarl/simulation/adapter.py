@@ -20,7 +20,7 @@ from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.simulation.video import Film, render
 
 Factory = Callable[[], Any]
-_SHORTEST_STAGGERED = 100
+SHORTEST_STAGGERED = 100
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, for any number of copies.
 
 
@@ -70,7 +70,7 @@ class _Copy:
         except Exception as error:
             raise _blamed(error, f"at step {self.age} of an episode") from error
         self.continuing = api.acting.union(api.cut_short) if api.cut_short else api.acting
-        long = self.episode == 1 and self.first_length >= _SHORTEST_STAGGERED
+        long = self.episode == 1 and self.first_length >= SHORTEST_STAGGERED
         self.cut = long and not api.over and self.age == int(self._phase * self.first_length)
         api.over = api.over or self.cut or self.age == LONGEST_EPISODE
         if not self.episode:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppmarl.arrays import Array, State
 from ppmarl.errors import TaskError
-from ppmarl.simulation.adapter import discard
+from ppmarl.simulation.adapter import SHORTEST_STAGGERED, discard
 from ppmarl.simulation.apis import running
 from ppmarl.simulation.seeding import secret_generator
 from ppmarl.simulation.simulator import LONGEST_EPISODE, Step
@@ -16,6 +16,8 @@ from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.simulation.video import Film
 
 ByAgent = Mapping[Any, Any]
+_STAGGER = 8
+"""Steps between one group of copies and the next. A restart may cost as much as a step."""
 
 
 class BatchedEnv(ABC):
@@ -26,7 +28,7 @@ class BatchedEnv(ABC):
     """
 
     possible_agents: Sequence[Any]
-    copies_wanted = 256
+    copies_wanted = 512
     """The default for the `copies` setting."""
 
     @abstractmethod
@@ -65,14 +67,22 @@ class BatchedSimulator:
         seed: int | None,
         agents: Sequence[AgentSpec],
         film: Film | None = None,
+        staggered: bool = False,
     ) -> None:
-        self._env, self._copies, self._film = env, copies, film
+        """If `staggered`, copies that first end together have their next long episodes cut.
+
+        Otherwise they would keep in step, and a rollout would show only one part of an episode.
+        """
+        self._env, self._copies, self._film, self._staggered = env, copies, film, staggered
         self._agents = dict(zip(env.possible_agents, agents, strict=True))
         self._everyone = np.ones((len(agents), copies), bool)
         self._begin(secret_generator() if seed is None else np.random.default_rng(seed))
 
     def _begin(self, rng: np.random.Generator) -> None:
         self._ages = np.zeros(self._copies, int)
+        self._cuts = np.zeros(self._copies, int)
+        """The age at which each copy's episode will be cut short, or 0."""
+        self._in_step = self._staggered
         with running("on reset()"):
             self._flat = self._flatten(self._env.reset(self._copies, rng))
         self._add_frame()
@@ -117,8 +127,12 @@ class BatchedSimulator:
         self._add_frame()
         self._ages += 1
         ended |= self._ages == LONGEST_EPISODE
-        step = Step(rewards, self._flat, self._everyone & ~terminated, ended, rewards)
+        cut = (self._ages == self._cuts) & ~ended
+        ended |= cut
+        points = np.where(cut, np.nan, rewards)
+        step = Step(rewards, self._flat, self._everyone & ~terminated, ended, points)
         if ended.any():
+            self._plan_cuts(ended)
             self._ages[ended] = 0
             with running("in restart()"):
                 begun = self._flatten(self._env.restart(ended.copy()))
@@ -126,6 +140,13 @@ class BatchedSimulator:
             pairs = zip(begun, self._flat, strict=True)
             self._flat = [np.where(ended[:, None], new, old) for new, old in pairs]
         return step
+
+    def _plan_cuts(self, ended: Array) -> None:
+        self._cuts[ended] = 0
+        if self._in_step and 2 * ended.sum() > self._copies:
+            length, self._in_step = int(self._ages.max()), False
+            groups = length // _STAGGER if length >= SHORTEST_STAGGERED else 1
+            self._cuts[ended] = np.arange(ended.sum()) % groups * length // groups
 
     def state_dict(self) -> State:
         return {}

@@ -26,6 +26,7 @@ _ISOLATED_COPIES = 4
 _COSTLY_EPISODES = 20  # In a score, where a step takes milliseconds.
 _STEPS_PER_UPDATE = {"off-policy": (96, 1), "on-policy": (2048, 16)}
 """Over all copies, and the fewest for each copy."""
+_BATCHED_STEPS = _STEPS_PER_UPDATE | {"on-policy": (8192, 16)}
 _PROBE_SEED = 2 * EVALUATION_STREAM
 
 
@@ -65,6 +66,7 @@ class OutsideTask(Task):
         self._copies_wanted = batched and batched.copies_wanted
         self._make_batched: Callable[[], BatchedEnv] | None = None
         if batched:
+            self.batched = True
             self._make_batched = (
                 partial(make, self._factory)
                 if batched is first.env
@@ -92,7 +94,7 @@ class OutsideTask(Task):
             return defaults
         usual = self._copies_wanted or max(_ISOLATED_COPIES, _count(given.get("workers"), 1))
         copies = _count(given.get("copies"), usual)
-        in_all, fewest = _STEPS_PER_UPDATE[learner]
+        in_all, fewest = (_BATCHED_STEPS if self.batched else _STEPS_PER_UPDATE)[learner]
         return defaults | {"copies": usual, "steps_per_update": max(fewest, in_all // copies)}
 
     def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
@@ -106,11 +108,10 @@ class OutsideTask(Task):
         workers: int,
         film: Film | None = None,
     ) -> Filmed:
-        agents = self.spec.agents
+        agents, training = self.spec.agents, seed is None or seed < EVALUATION_STREAM
         if self._make_batched:
-            return BatchedSimulator(self._make_batched(), copies, seed, agents, film)
+            return BatchedSimulator(self._make_batched(), copies, seed, agents, film, training)
         seeds = self.secret_seeds if seed is None else PublicSeeds(seed)
-        training = seed is None or seed < EVALUATION_STREAM
         open_copies = partial(
             ParallelSimulator, factory, seeds=seeds, agents=agents, film=film, staggered=training
         )

@@ -20,6 +20,7 @@ from ppmarl.algorithms.learner import Learner, Losses, Member, mean_of
 from ppmarl.algorithms.off_policy import ActorLearner
 from ppmarl.buffers.rollout import Transitions
 from ppmarl.nn.architecture import Architecture, NetworkSettings
+from ppmarl.nn.networks import first_scaled
 from ppmarl.protocol.party import COORDINATOR, Script
 from ppmarl.protocol.session import Session
 from ppmarl.simulation.spaces import AgentSpec
@@ -55,7 +56,7 @@ class MaddpgCoordinator(CentralCoordinator):
             make = partial(Architecture(settings, family).critic, COORDINATOR, (), 0)
             return PooledCentralCritic(make, len(team), 1)
         critic = CentralCritic(team, settings.hidden)
-        critic.scale_first_layer(settings.critic_init_scale)
+        first_scaled(critic.layers, settings.critic_init_scale)
         return critic
 
     def features(self, team: Team, state: Tensor) -> Tensor:
