@@ -34,9 +34,8 @@ def make_parties(env, algo, given):
 def train_by_default_on_meta(parties):
     with torch.device("meta"):
         parties.collect(parties.plan.warm_up_steps)
-        for update in (1, 2):
-            parties.collect(2)
-            parties.exchange(update)
+        parties.advance()
+        parties.advance()
 
 
 @pytest.mark.parametrize(("env", "algo", "given"), RUNS)

@@ -58,9 +58,8 @@ def team_sizes() -> Iterator[Figure]:
         parties.set_up()
         keyed = time.process_time()
         parties.collect(plan.warm_up_steps)
-        for update in range(1, _UPDATES + 1):
-            parties.collect(plan.session.config.run.steps_per_update)
-            parties.exchange(update)
+        for _ in range(_UPDATES):
+            parties.advance()
         costs.append((time.process_time() - began) / members)
         name = f"{members} members"
         yield Figure(f"{name}, making keys", (keyed - began) / members, "s a member")

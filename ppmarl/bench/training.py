@@ -75,17 +75,9 @@ def two_workers() -> Iterator[Figure]:
                 yield Figure("not run", None, str(error))
                 return
             stack.callback(cast(World, driver.world).simulator.close)
-            rivals[workers] = _updating(driver)
+            rivals[workers] = driver.advance
         times = median_ms(rivals, 9, time.perf_counter)
     yield Figure("simple_spread, two workers", times[1] / times[2], "times as fast as one")
-
-
-def _updating(driver: Parties) -> Callable[[], None]:
-    def update() -> None:
-        driver.collect(driver.plan.session.config.run.steps_per_update)
-        driver.exchange(driver.agents[0].round_id + 1)
-
-    return update
 
 
 def vmas_collection() -> Iterator[Figure]:
@@ -115,7 +107,7 @@ def _against_bare(
     copies = driver.agents[0].session.config.run.copies
     driver.exchange(1)
     rivals = {"bare": bare, "collecting": functools.partial(driver.collect, steps)}
-    times = median_ms(rivals | ({"training": _updating(driver)} if trains else {}), 5)
+    times = median_ms(rivals | ({"training": driver.advance} if trains else {}), 5)
     yield Figure(f"{task}, bare", copies * steps / times["bare"] * 1e3, "steps a second")
     for name in list(times)[1:]:
         yield Figure(f"{task}, {name}", 100 * times["bare"] / times[name], "% of bare")

@@ -79,6 +79,11 @@ class Parties(Driver):
         with self.meter.rounds:
             self.run("training", ((x, x.run_round(round_id)) for x in self.parties.values()))
 
+    def advance(self) -> None:
+        """For a measurement: the next update's steps, and its exchange."""
+        self.collect(self.plan.session.config.run.steps_per_update)
+        self.exchange(self.agents[0].round_id + 1)
+
     def begin_scoring(self) -> None:
         """The agents act when asked, until the world dismisses them. Without one here, it waits."""
         self.run("scoring", ((x, x.play()) for x in self._players()), until=self.world)
