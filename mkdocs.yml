@@ -5,7 +5,6 @@ hooks: [docs/site_files.py]
 watch: [ppmarl, protocols, usecases, README.md]
 not_in_nav: |
   usecases/drone/audit.md
-  usecases/peers/results.md
 validation:
   anchors: warn
 

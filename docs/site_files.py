@@ -6,7 +6,7 @@ from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ("docs", "examples", "ppmarl", "protocols", "tests", "usecases")
-SUFFIXES = (".md", ".css", ".gif", ".png", ".svg", ".json", ".jsonl", ".py", ".toml")
+SUFFIXES = (".md", ".css", ".gif", ".png", ".svg", ".json", ".py", ".toml")
 
 
 def on_files(files, config):

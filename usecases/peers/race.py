@@ -1,130 +1,135 @@
-"""The tasks, the scores to reach and the clock: what every library has in common."""
+"""The tasks, the returns to reach and the clock: what every library has in common."""
 
+import json
+import os
+import sys
 import time
+from collections import deque
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numpy as np
-
-from ppmarl.envs.drone import oracle_scores
-from ppmarl.runs.tasks import open_task
-from ppmarl.simulation.simulator import random_actions
-
-EVALUATION_SEED = 1 << 64
+import psutil
 
 
 class Race(NamedTuple):
+    peer: str
     env: str
     env_args: dict
-    steps: int
-    episodes: int
-    """That score a policy. They are the same ones for every library, seed and check."""
     goal: float
-    """On the drone task, a share of the oracle's score."""
-    cap: float
-    first_check: float
-    spacing: float
-    """Each check comes this many times later than the last."""
+    agents: int
+    """The goal is this many times the agents' mean return, as the peer reports it."""
+    episodes: int
+    """In one score."""
+    greedy: bool = False
+    """Score the greedy policy on fresh episodes, and not the latest episodes of training."""
+    shared_reward: bool = False
+    """The peer trains on one reward for the whole team."""
+    steps: int | None = None
+    """The peer's budget, where ppmarl's default is too short. Its learning rates follow it."""
+    patience: int = 5
+    """The peer's trials stop after this many times ppmarl's median."""
 
 
+_NAVIGATION = {"scenario": "navigation", "n_agents": 3, "shared_rew": False, "max_steps": 100}
+_BALANCE = {"scenario": "balance", "n_agents": 4, "package_mass": 5, "max_steps": 100}
+_EPYMARL_STEPS = 2_050_000
 RACES = {
-    "drone": Race("drone", {}, 10, 1000, 0.85, cap=35, first_check=0.5, spacing=1.05),
     "simple_spread": Race(
-        "mpe2.simple_spread_v4:parallel_env", {"continuous_actions": True},
-        25, 40, -20.0, cap=50, first_check=3, spacing=1.15,
+        "JaxMARL", "jaxmarl:make", {"env_id": "MPE_simple_spread_v3"}, -35, agents=3, episodes=500
+    ),
+    "navigation": Race(
+        "BenchMARL", "vmas:make_env", _NAVIGATION, 0.95, agents=1, episodes=200, greedy=True
+    ),
+    "balance": Race(
+        "BenchMARL", "vmas:make_env", _BALANCE, 35, agents=1, episodes=200, greedy=True,
+        shared_reward=True,
+    ),
+    "Foraging": Race(
+        "EPyMARL", "gymnasium:make", {"id": "lbforaging:Foraging-8x8-2p-2f-coop-v3"}, 0.7, agents=2,
+        episodes=200, shared_reward=True, steps=_EPYMARL_STEPS,
+    ),
+    "warehouse": Race(
+        "EPyMARL", "gymnasium:make", {"id": "rware:rware-tiny-4ag-v2"}, 2, agents=4, episodes=64,
+        shared_reward=True, steps=_EPYMARL_STEPS, patience=3,
     ),
 }  # fmt: skip
+_FIRST_CHECK, _SPACING = 3, 1.1
+_SCORING_SEED = 1234
 
 
-def betas(settings):
-    return 1 - settings["forget_mean"], 1 - settings["forget_square"]
-
-
-class Finished(Exception):
-    """The score is reached, or the time is up."""
+def _cpu_seconds():
+    """EPyMARL steps its simulators in processes of their own."""
+    children = psutil.Process().children(recursive=True)
+    return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in children)
 
 
 class Referee:
-    """Counts the process's CPU seconds, less those that it spends on scoring."""
+    """Counts CPU seconds, less its own. It ends the process at the goal, or after `cap` seconds."""
 
-    def __init__(self, race, cap):
-        self.race, self.cap = race, cap
-        self.task = open_task(race.env, race.env_args)
-        self.curve = []
-        self._next_check = min(race.first_check, cap)
-        self._origin = time.process_time()
+    def __init__(self, race, cap, results):
+        self.race, self.cap, self._results = race, cap, results
+        self.curve, self._latest, self._compiling = [], deque(), []
+        self._next_check = _FIRST_CHECK
+        if jax := sys.modules.get("jax"):
+            jax.monitoring.register_event_time_span_listener(self._note_compiling)
+        self._origin = _cpu_seconds()
+
+    def _note_compiling(self, event, start, end, **_):
+        if event.startswith("/jax/core/compile/"):
+            self._compiling.append((start, end))
 
     @contextmanager
-    def paused(self):
+    def _paused(self):
         began = time.process_time()
-        yield
+        yield _cpu_seconds() - self._origin
         self._origin += time.process_time() - began
 
-    def check(self, act):
-        """Call this after each update. `act` maps agents' observations to their greedy actions."""
-        seconds = time.process_time() - self._origin
-        if seconds < self._next_check:
-            return
-        with self.paused():
-            score = self._score(act)
-        self.curve.append((round(seconds, 3), round(score, 4)))
-        self._next_check = min(seconds * self.race.spacing, self.cap)
-        if score >= self.race.goal or seconds >= self.cap:
-            raise Finished
+    def played(self, steps, episodes, mean):
+        """After each update: the steps so far, and the episodes that ended since the last."""
+        with self._paused() as seconds:
+            latest, wanted = self._latest, self.race.episodes
+            latest.extend([(episodes, mean * self.race.agents)] if episodes else [])
+            while latest and sum(n for n, _ in latest) - latest[0][0] >= wanted:
+                latest.popleft()
+            if (count := sum(n for n, _ in latest)) >= wanted:
+                self._record(seconds, steps, sum(n * x for n, x in latest) / count)
+
+    def check(self, steps, act):
+        """After each update: `act` maps the agents' observations to their greedy actions."""
+        with self._paused() as seconds:
+            if seconds >= self._next_check:
+                self._next_check = min(seconds * _SPACING, self.cap)
+                self._record(seconds, steps, self._score(act))
 
     def _score(self, act):
-        batch = self.task.simulator(self.race.episodes, EVALUATION_SEED)
-        unit = oracle_scores(batch.drones, batch.targets).mean() if self.race.env == "drone" else 1
-        steps = (batch.step(act(batch.observe()[0])) for _ in range(self.race.steps))
-        return float(sum(step.points.mean() for step in steps) / unit)
+        import torch
+        import vmas
 
-    def result(self):
-        seconds, score = self.curve[-1]
-        return {"reached": score >= self.race.goal, "seconds": seconds, "curve": self.curve}
+        shared = vmas.simulator.environment.Environment.vmas_random_state
+        kept = shared[:]  # Or seeding these episodes would reseed the training ones.
+        env = vmas.make_env(num_envs=self.race.episodes, seed=_SCORING_SEED, **self.race.env_args)
+        with torch.no_grad():
+            seen, playing, total = env.reset(), torch.ones(env.num_envs, dtype=torch.bool), 0
+            while playing.any():
+                seen, rewards, done, _ = env.step(act(seen))
+                total += (torch.stack(rewards).mean(dim=0) * playing).mean().item()
+                playing &= ~done
+        shared[:] = kept
+        return total
+
+    def _record(self, seconds, steps, score):
+        self.curve.append((round(seconds, 2), steps, round(score, 4)))
+        if (reached := score >= self.race.goal) or seconds >= self.cap:
+            result = {"reached": reached, "compiling": _covered(self._compiling)}
+            print(json.dumps(result | {"curve": self.curve}), file=self._results, flush=True)
+            for child in psutil.Process().children(recursive=True):
+                child.kill()
+            os._exit(0)  # No exception gets out of JaxMARL's compiled loop.
 
 
-class Simulator:
-    """ppmarl's batched simulator, for the peers, as [copies, agents, width] arrays.
-
-    It also does for them, off the clock, what ppmarl does for itself: it measures random play,
-    standardises observations and rewards by it, and takes actions between -1 and 1.
-    """
-
-    def __init__(self, referee, copies, seed):
-        task, self.copies = referee.task, copies
-        specs = task.spec.agents
-        self.agents, self.width = len(specs), specs[0].observation_width
-        self.action_width = specs[0].action.width
-        self._low, self._high = specs[0].action.bounds()
-        with referee.paused():
-            self._measure(task, referee.race, np.random.default_rng(seed))
-        self._batch = task.simulator(copies, seed)
-
-    def _measure(self, task, race, rng):
-        batch, seen, rewards = task.simulator(race.episodes // 2, EVALUATION_SEED + 1), [], []
-        for _ in range(race.steps):
-            seen.append(np.stack(now := batch.observe()[0], axis=1))
-            actions = [random_actions(*x, rng) for x in zip(task.spec.agents, now, strict=True)]
-            rewards.append(batch.step(actions).rewards)
-        seen = np.concatenate(seen)
-        self._mean, self._spread = seen.mean(axis=0), np.maximum(seen.std(axis=0), 1e-3)
-        self._reward_mean, self._reward_spread = np.mean(rewards), np.std(rewards)
-
-    def _features(self, observations):
-        return (np.stack(observations, axis=1) - self._mean) / self._spread
-
-    def _actions(self, actions):
-        share = (actions.swapaxes(0, 1).clip(-1, 1) + 1) / 2
-        return list(self._low + share * (self._high - self._low))
-
-    def observe(self):
-        return self._features(self._batch.observe()[0])
-
-    def step(self, actions):
-        """Features, rewards, and whether the episodes ended. All copies then restart together."""
-        step = self._batch.step(self._actions(actions))
-        rewards = (step.rewards.T - self._reward_mean) / self._reward_spread
-        return self._features(step.observations), rewards.astype(np.float32), bool(step.ended[0])
-
-    def for_referee(self, policy):
-        return lambda observations: self._actions(policy(self._features(observations)))
+def _covered(spans):
+    """The length of their union, since one trace holds others."""
+    total = reach = 0
+    for start, end in sorted(spans):
+        total, reach = total + max(end - max(start, reach), 0), max(reach, end)
+    return round(total, 2)

@@ -1,27 +1,33 @@
-"""ppmarl's encrypted training. Making the keys is on the clock."""
-
-import itertools
+"""ppmarl on its defaults. Every party is on the clock, and so is making the keys."""
 
 import torch
 
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 
+torch.set_num_threads(1)
 
-def train(referee, settings, seed):
-    race = referee.race
-    settings = {"network": "mlp"} | settings
-    plan = make_plan(race.env, {"env_args": race.env_args, "seed": seed, **settings})
-    driver = Parties.on_trial(plan, seed)
 
-    @torch.no_grad()
+def make_parties(race, seed, **settings):
+    given = {"env_args": race.env_args, "shared_reward": race.shared_reward, "steps": race.steps}
+    plan = make_plan(race.env, given | {"seed": seed} | settings)
+    parties = Parties.on_trial(plan, seed)
+    parties.set_up()
+    parties.collect(plan.warm_up_steps)
+    return parties
+
+
+def train(referee, seed):
+    parties = make_parties(referee.race, seed)
+    world = parties.world
+
     def act(observations):
-        pairs = zip(driver.agents, observations, strict=True)
-        return [agent.learner.actor(torch.from_numpy(seen)).numpy() for agent, seen in pairs]
+        return [x.learner.actor(seen) for x, seen in zip(parties.agents, observations, strict=True)]
 
-    driver.set_up()
-    driver.collect(plan.warm_up_steps)
-    for update in itertools.count(1):
-        driver.collect(plan.session.config.run.steps_per_update)
-        driver.exchange(update)
-        referee.check(act)
+    while True:
+        before = world.episodes
+        parties.advance()
+        if referee.race.greedy:
+            referee.check(world.steps, act)
+        else:
+            referee.played(world.steps, world.episodes - before, world.latest_score or 0)
