@@ -27,14 +27,14 @@ CHEETAH = (
     {"scenario": "HalfCheetah", "agent_conf": "2x3"},
 )
 TASKS = {
-    "Foraging": (*gymnasium("lbforaging:Foraging-8x8-2p-2f-v3"), 400_000, SHARED),
-    "Foraging coop": (*gymnasium("lbforaging:Foraging-8x8-2p-2f-coop-v3"), 500_000, SHARED),
+    "Foraging": (*gymnasium("lbforaging:Foraging-8x8-2p-2f-v3"), 200_000, SHARED),
+    "Foraging coop": (*gymnasium("lbforaging:Foraging-8x8-2p-2f-coop-v3"), 250_000, SHARED),
     "rware-tiny-4ag": (*gymnasium("rware:rware-tiny-4ag-v2"), 4_000_000, SHARED),
-    "speaker_listener": (*mpe("simple_speaker_listener_v4"), 600_000, SHARED),
+    "speaker_listener": (*mpe("simple_speaker_listener_v4"), 400_000, SHARED),
     "simple_spread": (*mpe("simple_spread_v4"), 100_000, SHARED),
     "simple_reference": (*mpe("simple_reference_v3", local_ratio=1.0), 100_000, {}),
-    "navigation": (*vmas("navigation"), 100_000, SHARED),
-    "balance": (*vmas("balance"), 150_000, SHARED),
+    "navigation": (*vmas("navigation"), 400_000, SHARED),
+    "balance": (*vmas("balance"), 400_000, SHARED),
     "HalfCheetah 2x3": (*CHEETAH, 100_000, SHARED),
 }
 
