@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ppmarl.runs.recorder import Recorder
     from ppmarl.runs.training import Run, train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Policy",
     "PpmarlError",
