@@ -45,9 +45,8 @@ _FEWEST_UPDATES, _FEWEST_STEPS = 16, 8
 
 def on_policy_defaults(task: Task, given: Mapping[str, Any]) -> Settings:
     defaults = _ANY | (_BATCHED if task.batched else {})
-    defaults |= (_CONTINUOUS if is_continuous(task.spec) else {}) | (
-        _CAUTIOUS if task.tuned else {}
-    )
+    defaults |= _CONTINUOUS if is_continuous(task.spec) else {}
+    defaults |= _CAUTIOUS if task.tuned else {}
     defaults |= task.defaults("on-policy", given)
     if given.get("dp") == "reward":
         defaults["mechanism"] = "laplace"  # On one number, it is much the smaller noise.

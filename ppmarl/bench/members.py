@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
 from ppmarl.arrays import Array
 from ppmarl.bench.timing import Figure
+from ppmarl.protocol.world import World
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 from ppmarl.simulation.batched import BatchedEnv, ByAgent
@@ -64,5 +65,5 @@ def team_sizes() -> Iterator[Figure]:
         name = f"{members} members"
         yield Figure(f"{name}, making keys", (keyed - began) / members, "s a member")
         yield Figure(f"{name}, keys and {_UPDATES} updates", costs[-1], "s a member")
-        yield Figure(name, parties.world and parties.world.latest_score, "score, from 1/3 to 1")
+        yield Figure(name, cast(World, parties.world).latest_score, "score, from 1/3 to 1")
     yield Figure(name, costs[-1] / costs[0], f"times the cost a member with {SIZES[0]}")

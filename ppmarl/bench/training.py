@@ -106,8 +106,8 @@ def _against_bare(
     """`bare` takes this many steps in as many copies as the driver has."""
     copies = driver.agents[0].session.config.run.copies
     driver.exchange(1)
-    rivals = {"bare": bare, "collecting": functools.partial(driver.collect, steps)}
-    times = median_ms(rivals | ({"training": driver.advance} if trains else {}), 5)
+    rivals = {"bare": bare, "collecting": lambda: driver.collect(steps)}
+    times = median_ms(rivals | {"training": driver.advance} if trains else rivals, 5)
     yield Figure(f"{task}, bare", copies * steps / times["bare"] * 1e3, "steps a second")
     for name in list(times)[1:]:
         yield Figure(f"{task}, {name}", 100 * times["bare"] / times[name], "% of bare")

@@ -17,7 +17,7 @@ from ppmarl.simulation.video import Film
 
 ByAgent = Mapping[Any, Any]
 _STAGGER = 8
-"""Steps between one group of copies and the next. A restart may cost as much as a step."""
+"""Steps between one group of copies and the next, as a restart may cost as much as a step."""
 
 
 class BatchedEnv(ABC):

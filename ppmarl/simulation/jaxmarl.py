@@ -14,7 +14,6 @@ _QUICKLY = {"xla_backend_optimization_level": 1}
 """A third less time to compile, for code that runs as fast."""
 
 
-@jax.jit
 def _where_ended(ended: Any, begun: Any, state: Any) -> Any:
     def pick(new: Any, old: Any) -> Any:
         return jnp.where(ended.reshape(-1, *[1] * (new.ndim - 1)), new, old)
@@ -30,6 +29,7 @@ class JaxMarl(BatchedEnv):
         self._widths: set[int] = set()
         self._begin = jax.jit(self._begun, static_argnums=1, compiler_options=_QUICKLY)
         self._step = jax.jit(self._stepped, compiler_options=_QUICKLY)
+        self._where_ended = jax.jit(_where_ended)
         try:
             _, state = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
             jax.eval_shape(env.get_avail_actions, state)
@@ -96,7 +96,7 @@ class JaxMarl(BatchedEnv):
     def restart(self, ended: Array) -> ByAgent:
         self._ages[ended] = 0
         observations, begun = self._begin(self._key(), self._width)
-        self._state = (
-            begun if ended.all() else _where_ended(self._padded(ended), begun, self._state)
-        )
+        if not ended.all():
+            begun = self._where_ended(self._padded(ended), begun, self._state)
+        self._state = begun
         return dict(self._cut(observations))
