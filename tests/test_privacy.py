@@ -1,7 +1,6 @@
 import copy
 import json
 import math
-import re
 import shutil
 
 import dp_accounting
@@ -303,8 +302,7 @@ def test_after_a_crash_epsilon_counts_the_rounds_that_the_checkpoint_lost(tmp_pa
 
     with pytest.raises(MemoryError):
         ppmarl.train("logs", progress=crash, **settings)
-    statement = " ".join((tmp_path / "run/privacy.txt").read_text().split())
-    assert re.search(r"epsilon at most (3\.9|4,)", statement)
+    assert "epsilon at most 4," in " ".join((tmp_path / "run/privacy.txt").read_text().split())
     summary = ppmarl.train("logs", resume=True, **settings).summary
     assert summary["updates"] == 6  # Updates 4 and 5 were paid for twice, so the budget ends early.
     assert json.loads((tmp_path / "run/agent_1/ledger.json").read_text())["uses"] == {"sgd": 8}
