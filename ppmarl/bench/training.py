@@ -27,7 +27,7 @@ _SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
 def warm_driver(env: str, **settings: Any) -> Parties:
     plan = make_plan(env, settings)
-    driver = Parties.on_trial(plan)
+    driver = Parties.on_trial(plan, plan.session.config.run.seed)
     driver.set_up()
     driver.collect(plan.warm_up_steps)
     return driver

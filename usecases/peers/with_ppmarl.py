@@ -2,19 +2,14 @@
 
 import torch
 
-from ppmarl.runs.parties import Parties
-from ppmarl.runs.planning import make_plan
+from ppmarl.bench.training import warm_driver
 
 torch.set_num_threads(1)
 
 
 def make_parties(race, seed, **settings):
     given = {"env_args": race.env_args, "shared_reward": race.shared_reward, "steps": race.steps}
-    plan = make_plan(race.env, given | {"seed": seed} | settings)
-    parties = Parties.on_trial(plan, seed)
-    parties.set_up()
-    parties.collect(plan.warm_up_steps)
-    return parties
+    return warm_driver(race.env, seed=seed, **given | settings)
 
 
 def train(referee, seed):
