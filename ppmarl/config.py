@@ -61,6 +61,8 @@ class TeamSettings(Struct, frozen=True, kw_only=True):
     scheme: str = "ckks"
     scheme_args: dict[str, Any] = {}
     tolerate: Annotated[int, Meta(ge=0, le=4096)] | None = None
+    min_members: Annotated[int, Meta(ge=2, le=4096)] | None = None
+    bound_influence: bool = True
     attacks: dict[str, str] = {}
 
 

@@ -75,9 +75,9 @@ def test_a_member_that_refused_never_uses_that_key_again():
     driver = make_driver()
     altering(driver.coordinator, messages.Total, corrupt, "agent_1")
     driver.exchange(1)
-    driver.coordinator.teams[0].refusals = 0
+    driver.coordinator.teams[0].refusals, refuser = 0, driver.agents[1]
     with pytest.raises(PeerError, match="retired"):
-        driver.exchange(2)
+        driver.run("training", [(x, x.run_round(2)) for x in (refuser, driver.coordinator)])
 
 
 def test_an_audit_asks_once_a_vector_and_a_member_that_refused_nothing_accuses_nobody():

@@ -135,7 +135,21 @@ def test_a_liar_is_put_out_of_a_federation(tmp_path):
     assert (summary["quarantined"], summary["updates"]) == ({"drone_1": 2}, 4)
 
 
-def knock(parties, pair, messages=(), version="3"):
+def test_a_refused_coordinator_starts_again_in_its_folder_with_other_settings(tmp_path):
+    with rehearsal("drone", tmp_path, TINY | {"updates": 2}, BRISK) as parties:
+        parties.jobs["coordinator"].keywords["tolerate"] = 0
+        parties.jobs["agent_0"].keywords["tolerate"] = 0
+        start_all(parties)
+        parties.processes["agent_1"].join(60)
+        assert "tolerate = 0, and this party agreed to 1" in parties.fault("agent_1")
+        for name in parties.jobs:
+            kill(parties, name)
+        del parties.jobs["coordinator"].keywords["tolerate"]
+        start_all(parties)
+        assert parties.finish()["updates"] == 2
+
+
+def knock(parties, pair, messages=(), version="4"):
     """The stream of a client that shows `pair`: a key and a certificate, or two Nones."""
     anchor = trust_anchor(read_identity(parties.keys / "agent_0", "agent"), "coordinator")
     channel = grpc.secure_channel(

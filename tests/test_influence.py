@@ -6,7 +6,7 @@ from conftest import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppmarl.team.influence import bound_influence, credible_tally
+from ppmarl.team.influence import bound_influence
 
 
 def size(values):
@@ -45,13 +45,6 @@ def test_under_a_shared_reward_an_opposed_or_cancelled_total_is_ignored(factor):
     assert bound_influence(factor * own, own, 5, shared_reward=False)[1] == 1
 
 
-@pytest.mark.parametrize("lie", [[0, 0, 0.5], [-1, 0, 0], [0, 1, 1]])
-def test_a_tally_that_honest_members_cannot_cast_is_ignored(lie):
-    ballot, honest = np.array([0.0, 1, 0]), np.array([0, 2.0001, 0])
-    assert credible_tally(honest + lie, ballot, 3) is ballot
-    assert credible_tally(honest + np.eye(3)[2], ballot, 3).tolist() == [0, 2, 1]
-
-
 def test_a_sign_flip_ruins_the_neighbours_only_without_the_bound(train, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "usecases/byzantine")
     settings = {"scheme": "none", "dp": "none", "updates": 40, "rows": 512, "hidden": (32,)}
@@ -61,7 +54,7 @@ def test_a_sign_flip_ruins_the_neighbours_only_without_the_bound(train, monkeypa
         np.mean(
             list(train("tasks:Neighbours", **settings, **x).summary["agent_scores"].values())[1:]
         )
-        for x in ({}, lying, lying | {"tolerate": 0})
+        for x in ({}, lying, lying | {"bound_influence": False})
     )
     # Making no effort, as members who train alone learn to, scores −6.7.
     assert honest > -4

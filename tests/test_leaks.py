@@ -18,7 +18,6 @@ from ppmarl.audit import attacks
 from ppmarl.audit.leakage import Attacker, exposure
 from ppmarl.errors import PpmarlError, RunFolderError
 from ppmarl.federation.terms import check_sharing
-from ppmarl.privacy.rewards import Cover
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 
@@ -108,14 +107,6 @@ def test_no_member_predicts_more_than_half_of_anothers_reward(monkeypatch, algo,
     assert attack() < 0.55
     monkeypatch.setattr(mechanisms, "needs_cover", lambda *arguments: False)
     assert attack() > 0.95
-
-
-@pytest.mark.parametrize("draw", [stats.norm(3), stats.bernoulli(0.05), stats.expon()])
-def test_a_decoy_hides_half_the_variance_of_any_reward_and_adds_no_bias(draw):
-    rewards = draw.rvs(60_000, random_state=0).astype(float)
-    covered = Cover()(rewards, np.ones(len(rewards), bool), 0)
-    assert 0.4 < r_squared(covered, rewards) < 0.53
-    assert abs(np.mean(covered - rewards)) < 0.02 * rewards.std()
 
 
 def test_no_row_is_summed_again_after_a_dropout(monkeypatch):

@@ -34,7 +34,7 @@ def test_by_default_the_coordinator_gets_only_ciphertexts_and_counts_and_holds_n
     for round_id in range(1, 11):
         driver.exchange(round_id)
     received = [frame.message for frame in frames(driver, recipient="coordinator")]
-    assert {type(x).__name__ for x in received} == {"EvaluationKey", "Addend", "Checked"}
+    assert {type(x).__name__ for x in received} == {"EvaluationKey", "Addend", "Confirm", "Checked"}
     link = driver.agents[0].link
     ring, member = link.keyring.key.holder.ring, link.keyring.channel.member
     for message in (x for x in received if isinstance(x, messages.Addend)):
@@ -208,8 +208,10 @@ def test_an_agent_refuses_a_repeated_round():
 
 def test_the_documented_frame():
     frame = Frame("coordinator", "agent_0", bytes(range(8)), 3, 2, messages.Round())
-    body = b"\x96\xabcoordinator\xa7agent_0\xc4\x08" + bytes(range(8)) + b"\x03\x02\x91\xa5Round"
-    assert write_frame(frame) == b"PPMA\x03\x00" + zlib.crc32(body).to_bytes(4, "little") + body
+    body = (
+        b"\x96\xabcoordinator\xa7agent_0\xc4\x08" + bytes(range(8)) + b"\x03\x02\x92\xa5Round\x80"
+    )
+    assert write_frame(frame) == b"PPMA\x04\x00" + zlib.crc32(body).to_bytes(4, "little") + body
 
 
 @given(st.data())
@@ -219,7 +221,7 @@ def test_any_altered_body_parses_or_gives_a_peer_error(data):
     for place in data.draw(st.lists(st.integers(0, len(body) - 1), max_size=3)):
         body[place] = data.draw(st.integers(0, 255))
     try:
-        frame = read_frame("a", b"PPMA\x03\x00" + zlib.crc32(body).to_bytes(4, "little") + body)
+        frame = read_frame("a", b"PPMA\x04\x00" + zlib.crc32(body).to_bytes(4, "little") + body)
     except PeerError as error:
         assert "malformed" in str(error)
     else:

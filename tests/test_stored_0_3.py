@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import ROOT
+from test_cover import stored_rewards
 from test_stored import assert_keeps_guarantees, contents, flat, read
 
 import ppmarl
 from ppmarl.federation.rehearsal import rehearse
+from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.sweep import sweep_grid
 
 ARCHIVE = ROOT / "tests/data/stored-0.3.0.tar.xz"
@@ -85,6 +87,13 @@ def test_a_finished_run_is_extended_or_starts_another():
     assert_keeps_guarantees(resume("sampled", updates=6).summary, stored)
     run = ppmarl.train("toy_envs:Favour", start_from="runs/ppo-own", out="new", updates=1, copies=2)
     assert read(run.path / "run.json")["inherited"] == ["a", "b"]
+
+
+def test_a_run_that_starts_from_one_on_logs_keeps_its_cover():
+    arguments = RunFolder("runs/logs").read_arguments()
+    run = ppmarl.train("logs", start_from="runs/logs", out="new", updates=1, env_args=arguments)
+    assert not np.array_equal(stored_rewards("runs/logs"), run.task.logs[0].reward)
+    np.testing.assert_array_equal(stored_rewards("new"), stored_rewards("runs/logs"))
 
 
 def test_a_sweep_shows_its_results():

@@ -10,12 +10,13 @@ from torch import Tensor
 from ppmarl.algorithms.algorithm import Algorithm
 from ppmarl.algorithms.learner import Losses, Member
 from ppmarl.algorithms.mechanisms import Mechanisms
-from ppmarl.arrays import State
+from ppmarl.arrays import Array, State
 from ppmarl.buffers.rollout import Rollout, blank_transitions
 from ppmarl.errors import DivergenceError, PeerError
 from ppmarl.nn.actor import Acting, to_array
 from ppmarl.nn.architecture import Architecture
 from ppmarl.privacy.ledger import Ledger
+from ppmarl.privacy.rewards import Payments
 from ppmarl.protocol.messages import Act, Observe, Outcome, Scored
 from ppmarl.protocol.party import COORDINATOR, WORLD, Party, Script, check_shapes
 from ppmarl.protocol.session import Session, agent_address
@@ -47,7 +48,6 @@ class Agent(Party):
         member = Member(session, index, self.link, self.privacy, architecture, self._rng)
         self.learner = algorithm.learner(member)
         self._acting = Acting(self.learner.actor)
-        self._summed_with: list[int] | None = None
         self.losses: Losses = {}
         """Of the latest update. They come from raw experience."""
         self.verdict = Scored(sampled=False, best=False)
@@ -58,13 +58,13 @@ class Agent(Party):
         self._follow_membership()
 
     def _follow_membership(self) -> None:
-        if self._summed_with not in (None, self.link.members):
+        if self.link.stale:
             self.learner.forget()
-        self._summed_with = self.link.members
+            self.link.stale = False
 
     def catch_up(self, update: int) -> None:
         """Come back to a team that went on to `update` without this agent."""
-        self.round_id, self._summed_with = update, []
+        self.round_id, self.link.summed_with, self.link.heard = update, [], b""
 
     def _look(self, acting: Acting, copies: int | None) -> Script[tuple[Observe, Tensor, Tensor]]:
         seen = yield from self.expect(Observe, WORLD)
@@ -93,11 +93,15 @@ class Agent(Party):
                 column[step] = values
         self.remember(Rollout(own, starting, ended))
 
-    def remember(self, rollout: Rollout) -> None:
-        """A raw reward goes no further than this, where a mechanism applies to it."""
-        rows = rollout.rows
-        reward = self.privacy.rewards(rows.reward, rows.present, self.round_id)
-        steps = rollout.steps._replace(reward=reward.reshape(rollout.ended.shape))
+    def remember(self, rollout: Rollout, names: Array | None = None) -> None:
+        """A raw reward goes no further than this, where a mechanism applies to it.
+
+        Logged rows have `names`, by which a later run knows them again.
+        """
+        steps = rollout.steps
+        ending = rollout.ended | ~steps.continuing
+        paid = Payments(steps.reward, steps.present, rollout.starting, ending, names)
+        steps = steps._replace(reward=self.privacy.rewards(paid, self.round_id))
         self.learner.observe(rollout._replace(steps=steps))
 
     def play(self) -> Script[None]:
@@ -115,7 +119,8 @@ class Agent(Party):
         self.round_id, self.losses = round_id, {}
         if (yield from self.link.begin_round()):
             self._follow_membership()
-            self.losses = yield from self.learner.update(round_id)
+            with self.privacy.accounting_for(self.learner.networks):
+                self.losses = yield from self.learner.update(round_id)
             if not all(network.weights.sum().isfinite() for network in self.learner.networks()):
                 raise DivergenceError(self.spec.name, round_id)
             yield from self.link.end_round()
@@ -123,7 +128,7 @@ class Agent(Party):
     def state_dict(self) -> State:
         return super().state_dict() | {
             "absent": sorted(self.absent),
-            "summed_with": self._summed_with,
+            "link": self.link.state_dict(),
             "spent": self.ledger.uses,
             "rng": self._rng.bit_generator.state if self.session.repeatable else None,
             "rewards": self.privacy.rewards.state_dict(),
@@ -135,7 +140,8 @@ class Agent(Party):
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.ledger.check_covers(state["spent"], self.name)
-        self.absent, self._summed_with = set(state["absent"]), state["summed_with"]
+        self.absent = set(state["absent"])
+        self.link.load_state_dict(state["link"])
         if state["rng"]:
             self._rng.bit_generator.state = state["rng"]
         self.privacy.rewards.load_state_dict(state["rewards"])

@@ -63,8 +63,12 @@ class LocalCritic:
             rows = rows._replace(reward=np.nan_to_num(rows.reward))
         if not np.isfinite(now.sum() + ahead.sum()):
             raise DivergenceError(member.spec.name, member.link.party.round_id)
-        unit = self.scale.headroom
-        rewards = self.rewards(rows, now) / unit
-        error, slopes = yield from self.exchange.td_error(now / unit, ahead / unit, rewards, unit)
-        share = q.new_tensor(error[:, None] * (unit / len(member.link.members)))
-        return share, q.new_tensor(slopes).expand_as(q)
+        unit, rewards = self.scale.unit, self.rewards(rows, now)
+        scaled = (x.astype(float) / unit for x in (now, ahead, rewards))
+        error, slopes = yield from self.exchange.td_error(*scaled, unit=unit)
+        share = error * (unit / len(member.link.members))
+        if self.scale.drowned:  # The total is only noise, so it learns as if alone.
+            shape = self._shape
+            share = (now - shape.discount * ahead).sum(axis=1) - rewards / shape.agents
+            slopes = np.ones_like(slopes)
+        return q.new_tensor(share[:, None]), q.new_tensor(slopes).expand_as(q)

@@ -1,20 +1,29 @@
 """An agent's own privacy mechanisms, as the session's allowances call for."""
 
 import math
-from typing import cast
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, cast
 
 from torch import nn
 
 from ppmarl.algorithms.budget import SgdSettings, episode_sampling
+from ppmarl.errors import ConfigError
 from ppmarl.nn.optimisers import OptimiserSettings
 from ppmarl.nn.trainable import Trainable
 from ppmarl.privacy.accounting import Mechanism
+from ppmarl.privacy.cover import Cover
 from ppmarl.privacy.ledger import Ledger
-from ppmarl.privacy.rewards import Cover, NoisedInTurn, NoisedRewards, RawRewards
+from ppmarl.privacy.rewards import NoisedInTurn, NoisedRewards, RawRewards
 from ppmarl.protocol.session import Session
 from ppmarl.team.critics import CriticSettings
 
+if TYPE_CHECKING:  # Opacus is slow to import.
+    from ppmarl.nn.dp_sgd import PrivateTrainable
+
 _LOTS_STREAM = 3
+_PARTS_OF_A_MEMBER = 2
+"""Of DP-SGD's budget, where a release has one. A member splits its own among its networks."""
 
 
 def needs_cover(session: Session, team: tuple[int, ...]) -> bool:
@@ -31,6 +40,7 @@ class Mechanisms:
         self.sampling = episode_sampling(session.config, sgd) if sgd else None
         """Under DP-SGD only."""
         self.rewards = self._for_rewards(index, sums_rewards)
+        self._noised: list[PrivateTrainable] = []
 
     def _for_rewards(self, index: int, sums_rewards: bool) -> RawRewards:
         session, team = self._session, self._team
@@ -42,11 +52,28 @@ class Mechanisms:
         lots = session.seed(_LOTS_STREAM, team[0])
         return NoisedInTurn(self.ledger, bounds, team.index(index), len(team), lots)
 
-    def sgd_mechanism(self) -> Mechanism:
+    def sgd_mechanism(self, parts: float = 1) -> Mechanism:
         """Every network of a team and its release see one sample, so they share one mechanism."""
-        parts = 2 * len(self._team) + self._session.config[CriticSettings].releases
+        total = _PARTS_OF_A_MEMBER * len(self._team) + self._session.config[CriticSettings].releases
         whole = self._session.allowances["sgd"].mechanism
-        return Mechanism("gaussian", whole.multiplier * math.sqrt(parts))
+        return Mechanism("gaussian", whole.multiplier * math.sqrt(total / parts))
+
+    @contextmanager
+    def accounting_for(self, networks: Callable[[], list[Trainable]]) -> Iterator[None]:
+        """Around an update. Under DP-SGD, it stops a learner that did more than was paid for."""
+        if not self.sampling:
+            yield
+            return
+        samples, steps = self.ledger.uses["sgd"], [x.steps for x in self._noised]
+        yield
+        paid = max(self.ledger.uses["sgd"] - samples, 1)
+        if len(steps) < len(self._noised) or not set(networks()) <= set(self._noised):
+            raise ConfigError(
+                "dp sgd needs every network to come from member.privacy.trainable, as the learner "
+                "is made"
+            )
+        if any(x.steps - before > paid for x, before in zip(self._noised, steps, strict=True)):
+            raise ConfigError("dp sgd accounts for one step of each network on each sample")
 
     def trainable(self, module: nn.Module, input_widths: list[int]) -> Trainable:
         """With an optimiser whose every step is clipped and noised, under DP-SGD."""
@@ -55,10 +82,16 @@ class Mechanisms:
             return Trainable(module, config.run.device, config[OptimiserSettings])
         from ppmarl.nn.dp_sgd import Clipping, PrivateTrainable
 
-        settings, multiplier = config[SgdSettings], self.sgd_mechanism().multiplier
+        settings = config[SgdSettings]
+        multiplier = self.sgd_mechanism(_PARTS_OF_A_MEMBER / (len(self._noised) + 1)).multiplier
         clipping = Clipping(
             self.sampling.steps, settings.clip_norm, multiplier, settings.sample_episodes
         )
-        return PrivateTrainable(
-            module, config.run.device, clipping, input_widths, config[OptimiserSettings]
+        for earlier in self._noised:
+            earlier.clipping = clipping
+        self._noised.append(
+            PrivateTrainable(
+                module, config.run.device, clipping, input_widths, config[OptimiserSettings]
+            )
         )
+        return self._noised[-1]

@@ -20,7 +20,7 @@ from ppmarl.federation.sealing import Sealer
 from ppmarl.federation.site import Site
 from ppmarl.federation.terms import check_sharing, check_total, enforce, local_settings, own_terms
 from ppmarl.federation.transport import Transport, content_of, out_of_turn
-from ppmarl.privacy.incidents import quarantined
+from ppmarl.privacy.incidents import proven_liars, quarantined
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.protocol.session import agent_index
@@ -66,7 +66,7 @@ def run_agent(
     monitor = Monitor(board.identity.roster, endpoints, public)
     site = Site(board.identity, Path(out), timing, progress, monitor)
     origin = Origin(start_from) if start_from else None
-    if origin and not site.resumed:
+    if origin and not site.folder.holds_run:
         origin.check_holds(task.spec.names[0] if task else None)
         if task:
             task.follow(origin.manifest.task.agents)
@@ -118,14 +118,19 @@ class _Agent:
 
     def _hello(self, marks: list[tuple[int, int]]) -> Hello:
         site, task, manifest = self.site, self.own_task, self.site.manifest()
-        ledger = site.folder.open_ledger(site.record.party, manifest) if manifest else Ledger({})
+        ledger = self._ledger()
         out = {agent: x.round for agent, x in quarantined(ledger.incidents).items()}
         episodes = task.logged_episodes if task else 0
         run = site.record.run if site.record.saved else ""
         if task and manifest:
             task.follow(manifest.task.agents)
         spec, spent = task.spec if task else None, ledger.uses.get("sgd", 0)
-        return Hello(run, marks, spec, episodes, spent, out, self._inherits(manifest))
+        least = own_terms(self.given).team.min_members or 0
+        return Hello(run, marks, spec, episodes, spent, out, self._inherits(manifest), least)
+
+    def _ledger(self) -> Ledger:
+        site, manifest = self.site, self.site.manifest()
+        return site.folder.open_ledger(site.record.party, manifest) if manifest else Ledger({})
 
     def _inherits(self, manifest: Manifest | None) -> bool:
         """On logs, an agent keeps its first checkpoint even if the run starts again."""
@@ -148,8 +153,13 @@ class _Agent:
         if own:  # Otherwise the world, which pays the rewards, checks this.
             check_sharing(plan.session, self.given, known=False)
         enforce(plan.session, self.index, self.given)
-        if self.index in start.absent or plan.session.too_few(start.absent):
-            raise FederationError("refused the session: among so few, a sum gives a member away")
+        team, liars = plan.session.team_of(self.index), proven_liars(self._ledger().incidents)
+        present, least = {*team} - {*start.absent}, plan.session.least_members(team, liars)
+        if self.index not in present or len(present) < least:
+            raise FederationError(
+                f"refused the session: among so few, a sum gives a member away. It has "
+                f"{len(present)} members, and this party's min_members is {least}"
+            )
         return plan
 
     def _inheriting(self, start: Start, plan: Plan) -> Plan:
@@ -176,11 +186,8 @@ class _Agent:
         if not earlier:
             raise FederationError(f"cannot rejoin: no checkpoint is as early as update {update}")
         saved = next((saved for saved in earlier if saved.mark == start.mark), earlier[-1])
-        if (
-            start.mark
-            and saved.mark != start.mark
-            and not plan.algorithm.allows_latecomers(plan.session)
-        ):
+        may_be_late = plan.algorithm.allows_latecomers(plan.session) and not plan.task.logs
+        if start.mark and saved.mark != start.mark and not may_be_late:
             raise FederationError("cannot rejoin: the run went on without this agent")
         return saved
 

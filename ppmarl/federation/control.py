@@ -37,6 +37,8 @@ class Hello(Control, frozen=True):
     """Those whom its ledger says were put out, and for which round."""
     inherits: bool = False
     """It would start with the networks of an earlier run."""
+    min_members: int = 0
+    """Its owner's, so that the coordinator waits for as many."""
 
 
 class Start(Control, frozen=True):

@@ -56,7 +56,7 @@ def run_coordinator(
     monitor = Monitor(board.identity.roster, endpoints, public)
     site = Site(board.identity, Path(out), timing, progress, monitor)
     origin = Origin(start_from) if start_from else None
-    if origin and not site.resumed:
+    if origin and not site.folder.holds_run:
         own_terms(origin.settings(given))
     with site.claimed(given):
         host = _Host(site, board, env, given, origin)
@@ -160,12 +160,19 @@ class _Host:
             overdue = site.record.under_way and time.monotonic() - began > site.timing.deadline
             if site.extending and site.record.finished:  # It takes the consent of all who finished.
                 overdue &= absent <= {*site.record.saved[-1].absent, *self._quarantined()}
-            if not missing or (overdue and not cast(Plan, self._plan).session.too_few(absent)):
+            if not missing or (overdue and self._enough_without(absent)):
                 return sorted(absent)
             if site.time_left <= 0:
                 raise Setback(f"cannot go on without {missing}")
             if event := self.board.next(_GLANCE_SECONDS):
                 self._greet(event)
+
+    def _enough_without(self, absent: set[int]) -> bool:
+        session = cast(Plan, self._plan).session
+        return not session.too_few(absent, self._quarantined()) and all(
+            len({*session.team_of(agent_index(link.peer))} - absent) >= hello.min_members
+            for link, hello in self._waiting.items()
+        )
 
     def _shared_checkpoint(self) -> Saved | None:
         record = self.site.record
@@ -206,7 +213,7 @@ class _Host:
             team = session.team_of(agent := agent_index(link.peer))
             hellos = [x for other, x in self._waiting.items() if agent_index(other.peer) in team]
             rounds = [x.quarantined[agent] for x in hellos if agent in x.quarantined]
-            if len(rounds) >= session.quorum(team) and not session.too_few({agent}):
+            if len(rounds) >= session.quorum(team) and not session.too_few({agent}, {agent}):
                 record.quarantined[session.task.names[agent]] = max(rounds) + 1
                 self.site.save_record()
                 del self._waiting[link]

@@ -32,7 +32,7 @@ class Record(Struct):
     """Oldest first."""
     quarantined: dict[str, int] = {}
     under_way: bool = False
-    """An exchange has ended, so the run can no longer start afresh."""
+    """The run's settings are fixed. For the coordinator: an exchange has ended."""
     finished: bool = False
     format: int = FORMAT
 

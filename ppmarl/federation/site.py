@@ -26,7 +26,7 @@ from ppmarl.federation.record import Record, Saved, read_record
 from ppmarl.federation.roster import Identity
 from ppmarl.federation.transport import Transport
 from ppmarl.privacy.incidents import describe
-from ppmarl.protocol.party import WORLD
+from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.protocol.session import agent_address
 from ppmarl.runs.budgets import updates_within
 from ppmarl.runs.folder import RECORD, Checkpoint, Manifest, RunFolder
@@ -57,11 +57,11 @@ class Site:
     @contextmanager
     def claimed(self, given: Mapping[str, Any]) -> Iterator[None]:
         with self._monitor.serving(), self.folder.claimed(resume=True):
-            manifest = self.manifest()
             if (path := self.folder.path / RECORD).exists():
                 self.record = read_record(path, self.record.party)
-            elif manifest and manifest.checkpoint:
+            elif self.folder.holds_run and self.folder.read_manifest().checkpoint:
                 raise RunFolderError(f"{self.folder.path} holds another run; choose another --out")
+            manifest = self.manifest()
             self.extending = manifest is not None and _asks_for_more(given, manifest)
             log.info(
                 "%s starts, with ppmarl %s and roster %s",
@@ -77,11 +77,14 @@ class Site:
                 log.warning("%s", warning)
 
     def manifest(self) -> Manifest | None:
-        return self.folder.read_manifest() if self.folder.holds_run else None
+        return self.folder.read_manifest() if self.resumed else None
 
     @property
     def resumed(self) -> RunFolder | None:
-        return self.folder if self.folder.holds_run else None
+        """Until a party has exchanged something, a refused session's settings do not bind it."""
+        record = self.record
+        begun = record.under_way or record.finished or any(update for update, _ in record.marks)
+        return self.folder if begun or (record.saved and record.party != COORDINATOR) else None
 
     def save_record(self) -> None:
         self.folder.write_json(RECORD, self.record)
@@ -121,8 +124,10 @@ class Site:
         log.info("finished")
 
     def check_start(self, start: Start) -> None:
-        if self.record.run not in ("", start.run):
-            raise FederationError(f"{self.folder.path} holds another run; choose another --out")
+        if self.record.run != start.run:
+            if self.resumed:
+                raise FederationError(f"{self.folder.path} holds another run; choose another --out")
+            self.record.epoch = 0
         if start.mark is None and any(update for update, _ in self.record.marks):
             raise FederationError("refused to start afresh, which would delete its checkpoints")
         if not self.record.epoch < start.epoch < MOST_EPOCHS:
@@ -146,6 +151,10 @@ class Site:
     ) -> Iterator[Training]:
         """The parties of this process as they were at `saved`, with a new key."""
         record, checkpoint = self.record, saved.checkpoint if saved else None
+        if self.resumed:  # It stays bound, and keeps its ledger, even if it now starts afresh.
+            record.under_way |= record.party != COORDINATOR
+        else:
+            (self.folder.path / record.party / "ledger.json").unlink(missing_ok=True)
         manifest = replace(plan.manifest, checkpoint=checkpoint, inherited=start.inherited)
         plan = dataclasses.replace(plan, manifest=manifest)
         record.saved = record.saved[: record.saved.index(saved) + 1] if saved else []

@@ -10,16 +10,18 @@ from ppmarl.federation.control import Start
 from ppmarl.federation.faults import FederationError
 from ppmarl.privacy.history import compose
 from ppmarl.privacy.ledger import Ledger
-from ppmarl.protocol.session import FEWEST_MEMBERS, Session
+from ppmarl.protocol.session import Session, most_liars, safe_size
 from ppmarl.runs.algorithms import PRIVATE, check_given, load_algorithm
 from ppmarl.team.critics import CRITICS, CriticSettings
 
 LOCAL_KEYS = frozenset(
     {"actor_module", "critic_module", "aggregator", "attacks", "env_args"}
-    | {"device", "threads", "workers", "tensorboard"}
+    | {"device", "threads", "workers", "tensorboard", "min_members", "bound_influence"}
 )
-"""These name code, files or hardware, so nobody takes them from another."""
-_RANKED_KEYS = {"scheme", "scheme_args", "critic", "dp", "epsilon", "delta", "release_loss"}
+"""These name code, files, hardware or a party's own defences, so nobody takes them from another."""
+_RANKED_KEYS = {
+    "scheme", "scheme_args", "critic", "dp", "epsilon", "delta", "release_loss", "tolerate",
+}  # fmt: skip
 _ROUNDING = 1 + 1e-9
 _RANKED_RECORDS = (TeamSettings, PrivacySettings, CriticSettings)
 _AT_LEAST_AS_STRONG = {
@@ -35,7 +37,7 @@ def own_terms(given: Mapping[str, Any]) -> Config:
     check_given(given)
     if not (algorithm := load_algorithm(name := given.get("algo", PRIVATE[0]))).federates:
         raise ConfigError(f"a federation runs a private learner or fedavg; {name} is a baseline")
-    ranked = {key: value for key, value in given.items() if key in _RANKED_KEYS}
+    ranked = {key: value for key, value in given.items() if key in {*_RANKED_KEYS, "min_members"}}
     return Config(_RANKED_RECORDS, ranked, algorithm.fixed)
 
 
@@ -68,7 +70,10 @@ def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
     privacy, critic, own_critic = config.privacy, config[CriticSettings], terms[CriticSettings]
     budgeted = terms.privacy.dp != "none" and bool(session.allowances)
     delta = max((allowance.delta for allowance in session.allowances.values()), default=0.0)
+    team, tolerate = session.team_of(agent), terms.team.tolerate
+    agreed["tolerate"] = most_liars(len(team)) if tolerate is None else tolerate
     weaker = {
+        "tolerate": session.quorum(team) <= agreed["tolerate"],
         "scheme": terms.team.scheme not in ("none", config.team.scheme),
         "critic": CRITICS.index(critic.critic) > CRITICS.index(own_critic.critic),
         "dp": privacy.dp not in _AT_LEAST_AS_STRONG[terms.privacy.dp],
@@ -86,11 +91,11 @@ def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
     for key in load_algorithm(config.run.algo).consented:
         if offered[key] and key not in given:
             _refuse(key, offered[key], None)
-    team = session.team_of(agent)
-    if 1 < len(team) < min(FEWEST_MEMBERS, len(session.addresses)) and "teams" not in given:
+    least = config.team.min_members or safe_size(len(session.addresses))
+    if 1 < len(team) < least and "teams" not in given:
         raise FederationError(
-            "refused the session: in its team of two, the other could read this agent's term; "
-            "to allow that, give the same teams here"
+            f"refused the session: in its team of {len(team)}, the others could read this agent's "
+            "term; to allow that, give the same teams here, or min_members"
         )
 
 

@@ -40,7 +40,8 @@ class PrivateTrainable(Trainable):
         settings: OptimiserSettings = USUAL_ADAM,
     ) -> None:
         super().__init__(module, device, settings)
-        self.clipping = clipping
+        self.clipping, self.steps = clipping, 0
+        """`steps` counts its noised gradients."""
         self._layers = [
             layer
             for layer in module.modules()
@@ -130,6 +131,7 @@ class PrivateTrainable(Trainable):
 
     def gradient(self, row_losses: Tensor) -> Tensor:
         clipping, total = self.clipping, self.clipped_sum(row_losses)
+        self.steps += 1
         draws = randomness.normal(_NOISE_DRAWS * len(total)).reshape(_NOISE_DRAWS, -1)
         noise = total.new_tensor(draws.sum(axis=0) / _NOISE_DRAWS**0.5)
         return (total + clipping.multiplier * clipping.norm * noise) / clipping.expected_episodes

@@ -35,6 +35,12 @@ def quarantined(incidents: Sequence[Incident]) -> dict[int, Incident]:
     return {x.agents[0]: x for x in incidents if x.kind == "quarantine"}
 
 
+def proven_liars(incidents: Sequence[Incident]) -> set[int]:
+    """Those put out, but for any whom the coordinator could have framed with a false upload."""
+    out = quarantined(incidents)
+    return {agent for agent, x in out.items() if x.detail != Offence.DISOWNED.value}
+
+
 def unexplained(incidents: Sequence[Incident], kind: Kind, agent: int | None = None) -> int:
     """Refusals or alarms, less one for each member that was put out."""
     own = [x for x in incidents if x.kind == kind and (agent is None or agent in x.agents)]

@@ -10,7 +10,7 @@ from ppmarl.privacy.accounting import Mechanism, spent
 from ppmarl.privacy.history import Cost, EarlierRun, Steps, compose, on_same_rows
 from ppmarl.privacy.incidents import Incident
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Allowance(Struct, frozen=True):
@@ -43,6 +43,7 @@ class _Record(Struct):
     incidents: list[Incident] = []
     steps: Steps | None = None
     earlier: list[EarlierRun] = []
+    fewest: int | None = 0  # Format 1 kept no note of it.
 
 
 class Ledger:
@@ -59,6 +60,8 @@ class Ledger:
         self.steps: Steps | None = None
         """Of the logs that it pays for."""
         self.earlier: list[EarlierRun] = []
+        self.fewest: int | None = None
+        """The smallest team that it has shared a key with, or 0 if that is not known."""
         self._persist = persist
 
     def carried(self, name: str) -> Cost:
@@ -82,14 +85,27 @@ class Ledger:
         self.save()
         return self.allowances[name].mechanism
 
+    def join(self, members: int, samples: int) -> None:
+        """Note a new key's team, of which one has paid for so many DP-SGD samples.
+
+        All must count alike, or one's episodes would outlive the others' and be summed alone.
+        """
+        before = self.fewest, dict(self.uses)
+        self.fewest = members if self.fewest is None else min(self.fewest, members)
+        if "sgd" in self.uses:
+            self.uses["sgd"] = max(self.uses["sgd"], samples)
+        if before[0] is not None and before != (self.fewest, self.uses):  # A new run saves it next.
+            self.save()
+
     def record(self, incident: Incident) -> None:
         self.incidents.append(incident)
         self.save()
 
     def save(self) -> None:
         record = _Record(
-            FORMAT, self.allowances, self.uses, self.incidents, self.steps, self.earlier
-        )
+            FORMAT, self.allowances, self.uses, self.incidents, self.steps, self.earlier,
+            self.fewest,
+        )  # fmt: skip
         self._persist(msgspec.json.format(msgspec.json.encode(record)))
 
     def restore(self, data: bytes) -> None:
@@ -97,10 +113,10 @@ class Ledger:
             record = msgspec.json.decode(data, type=_Record)
         except msgspec.DecodeError as error:
             raise RunFolderError(f"a ledger is damaged: {error}") from error
-        if (record.format, record.allowances) != (FORMAT, self.allowances):
+        if record.format not in (1, FORMAT) or record.allowances != self.allowances:
             raise RunFolderError("a ledger belongs to another run, or to a later ppmarl")
         self.uses, self.incidents = record.uses, record.incidents
-        self.steps, self.earlier = record.steps, record.earlier
+        self.steps, self.earlier, self.fewest = record.steps, record.earlier, record.fewest
 
     def check_covers(self, uses: Mapping[str, int], owner: str) -> None:
         """Refuse a ledger that has paid for less than a checkpoint had already used."""

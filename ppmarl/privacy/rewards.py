@@ -1,57 +1,40 @@
 """What an agent does to its rewards before they are stored, and so before any is summed."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ppmarl import randomness
 from ppmarl.arrays import Array, State
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.privacy.noise import Sensitivity, add_noise
 
-_POOL = 4096
-_DITHER = 0.25
+
+class Payments(NamedTuple):
+    """Fresh rewards, and the steps that they were paid in. Each array is [steps, copies]."""
+
+    reward: Array
+    present: Array
+    starting: Array
+    ended: Array
+    names: Array | None = None
+    """Of logged rows, which a later run may be given again."""
 
 
 class RawRewards:
     """Where all are paid alike, or nothing is protected."""
 
-    def __call__(self, rewards: Array, present: Array, update: int) -> Array:
-        """Fresh rewards, [rows] -> what is stored in their place. No row comes here twice."""
-        return rewards
+    drawn: dict[str, Array] | None = None
+    """The cover that logged rows have had, which is handed on from run to run."""
+
+    def __call__(self, paid: Payments, update: int) -> Array:
+        """What is stored in the rewards' place. No row comes here twice in a run."""
+        return paid.reward
 
     def state_dict(self) -> State:
-        return {}
+        return {"drawn": self.drawn}
 
     def load_state_dict(self, state: State) -> None:
-        """It keeps nothing."""
-
-
-class Cover(RawRewards):
-    """Adds to each reward a decoy: another of this agent's recent rewards, less their mean.
-
-    Whoever reads the result cannot tell the reward from the decoy, so can explain at most half of
-    the reward's variance, whatever its distribution and whatever else is in the sum. A little
-    Gaussian noise keeps rewards that take few values from being decoded. This is no differential
-    privacy: it does not hide that some rare, large reward was paid.
-    """
-
-    def __init__(self) -> None:
-        self._pool = np.zeros(0)
-
-    def __call__(self, rewards: Array, present: Array, update: int) -> Array:
-        own = rewards[paid := present | (rewards != 0)]
-        self._pool = pool = np.concatenate([self._pool, own])[-max(_POOL, len(own)) :]
-        if not len(own):
-            return rewards
-        decoys = pool[randomness.integers_below(len(pool), len(own))] - pool.mean()
-        covered = rewards.copy()
-        covered[paid] += decoys + _DITHER * pool.std() * randomness.normal(len(own))
-        return covered
-
-    def state_dict(self) -> State:
-        return {"pool": self._pool[-_POOL:]}
-
-    def load_state_dict(self, state: State) -> None:
-        self._pool = state.get("pool", self._pool)
+        self.drawn = state.get("drawn")
 
 
 class NoisedRewards(RawRewards):
@@ -60,7 +43,10 @@ class NoisedRewards(RawRewards):
     def __init__(self, ledger: Ledger, reward_range: tuple[float, float]) -> None:
         self._ledger, (self._low, self._high) = ledger, reward_range
 
-    def __call__(self, rewards: Array, present: Array, update: int) -> Array:
+    def __call__(self, paid: Payments, update: int) -> Array:
+        return self._noised(paid.reward.ravel()).reshape(paid.reward.shape)
+
+    def _noised(self, rewards: Array) -> Array:
         if not self._ledger.uses["reward"]:
             self._ledger.charge("reward")
         mechanism, width = self._ledger.allowances["reward"].mechanism, self._high - self._low
@@ -80,10 +66,10 @@ class NoisedInTurn(NoisedRewards):
         super().__init__(ledger, reward_range)
         self._seat, self._seats, self._seed = seat, seats, seed
 
-    def __call__(self, rewards: Array, present: Array, update: int) -> Array:
-        lots = np.random.default_rng([self._seed, update]).integers(self._seats, size=len(rewards))
+    def __call__(self, paid: Payments, update: int) -> Array:
+        shape = paid.reward.shape
+        lots = np.random.default_rng([self._seed, update]).integers(self._seats, size=shape)
         mine, centre = lots == self._seat, (min(self._low, 0) + max(self._high, 0)) / 2
-        noised = super().__call__(rewards[mine], present[mine], update)
-        stored = np.full(len(rewards), centre)
-        stored[mine] += self._seats * (noised - centre)
+        stored = np.full(shape, centre)
+        stored[mine] += self._seats * (self._noised(paid.reward[mine]) - centre)
         return stored

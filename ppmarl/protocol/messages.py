@@ -30,6 +30,15 @@ class EvaluationKey(Message):
 class Round(Message):
     """Opens the round that its frame names."""
 
+    tags: dict[int, bytes] = {}
+    """By sender: those that came for this member with the last `Checked`."""
+
+
+class Confirm(Message):
+    """Tags on the replies of the round so far: from a member by recipient, or to it by sender."""
+
+    tags: dict[int, bytes]
+
 
 class Upload(Message):
     """A member's inputs to a learned global critic."""
@@ -73,6 +82,8 @@ class Checked(Message):
 
     accepted: bool
     """It refused none of the round's replies."""
+    tags: dict[int, bytes] = {}
+    """As in `Confirm`, which would cost a round trip here."""
 
 
 class Audit(Message):

@@ -21,6 +21,16 @@ FEWEST_MEMBERS = 3
 """Among fewer, a member could subtract its own term from a sum and read the other's."""
 
 
+def most_liars(seats: int) -> int:
+    """The most that leave an honest majority."""
+    return (seats - 1) // 2
+
+
+def safe_size(seats: int) -> int:
+    """The smallest part of a team that holds two honest members, whoever is left out."""
+    return min(max(most_liars(seats) + 2, FEWEST_MEMBERS), seats)
+
+
 def agent_index(address: str) -> int:
     return int(address.removeprefix("agent_"))
 
@@ -58,21 +68,26 @@ class Session:
         """The indices of the agents in this one's team, its own included."""
         return next(team for team in self.teams if agent in team)
 
-    def too_few(self, absent: Collection[int]) -> bool:
-        """A team that was smaller from the start agreed to that, but may lose nobody.
+    def least_members(self, team: tuple[int, ...], liars: Collection[int] = ()) -> int:
+        """Of a team, the fewest among whom this party goes on, now that `liars` are out.
 
-        Nor may one that trains on logs: it has no other rows than those summed with the leaver.
+        A team that was small from the start agreed to that, but may lose nobody. Nor may one that
+        trains on logs: it has no other rows than those summed with the leaver.
         """
         if self.task.logged_steps:
-            return bool(absent)
+            return len(team)
+        least = self.config.team.min_members or safe_size(len(team)) - len({*team} & {*liars})
+        return min(max(least, FEWEST_MEMBERS), len(team))
+
+    def too_few(self, absent: Collection[int], liars: Collection[int] = ()) -> bool:
         return any(
-            len(set(team) - set(absent)) < min(len(team), FEWEST_MEMBERS) for team in self.teams
+            len(set(team) - set(absent)) < self.least_members(team, liars) for team in self.teams
         )
 
     def quorum(self, team: tuple[int, ...]) -> int:
         """How many accusers quarantine a member."""
         tolerate = self.config.team.tolerate
-        return quorum_size(len(team), (len(team) - 1) // 2 if tolerate is None else tolerate)
+        return quorum_size(len(team), most_liars(len(team)) if tolerate is None else tolerate)
 
     def seed(self, *purpose: int) -> int:
         """Public, so only for what anyone may know, such as the first weights."""

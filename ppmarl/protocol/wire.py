@@ -14,7 +14,7 @@ from ppmarl.errors import PeerError
 from ppmarl.protocol.messages import MESSAGES, Message
 
 Shape = TypeVar("Shape")
-VERSION = 3
+VERSION = 4
 LARGEST_FRAME = 1 << 30
 _HEADER = struct.Struct("<4sHI")
 _MAGIC = b"PPMA"

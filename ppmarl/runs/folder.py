@@ -15,13 +15,18 @@ from ppmarl.arrays import State
 from ppmarl.config import as_stored
 from ppmarl.errors import RunFolderError
 from ppmarl.privacy.ledger import Allowance, Ledger
-from ppmarl.runs.migrations import manifest_from_1, policy_from_1
+from ppmarl.runs.migrations import (
+    checkpoint_from_2,
+    manifest_from_1,
+    manifest_from_2,
+    policy_from_1,
+)
 from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.simulation.teams import Teams
 from ppmarl.storage import PARTIAL_SUFFIX, Migration, read_state, write_atomically, write_state
 
-FORMAT = 2
-CHECKPOINT_FORMAT = 2
+FORMAT = 3
+CHECKPOINT_FORMAT = 3
 POLICY_FORMAT = 2
 RECORD, SITES = "federation.json", "sites"
 """In a party's own folder, and in a rehearsal's."""
@@ -126,9 +131,10 @@ class RunFolder:
             raise RunFolderError(f"{self.path} is not a run folder: it has no {_MANIFEST}")
         try:
             stored = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-            if (found := stored["format"]) not in (1, FORMAT):
+            if (found := stored["format"]) not in (1, 2, FORMAT):
                 raise RunFolderError(f"{path} has format {found}; this ppmarl reads up to {FORMAT}")
             stored = manifest_from_1(stored) if found == 1 else stored
+            stored = manifest_from_2(stored) if found <= 2 else stored
             manifest = msgspec.convert(stored | {"format": FORMAT}, Manifest)
             if missing := {"algo", "env_args", "eval_episodes"} - manifest.config.keys():
                 raise KeyError(min(missing))
@@ -215,7 +221,8 @@ class RunFolder:
 
     def read_checkpoint(self, party: str, update: int, from_1: Migration) -> State:
         path = self._checkpoint_path(party, update)
-        return read_state(path, "checkpoint", CHECKPOINT_FORMAT, {1: from_1})
+        earlier = {1: lambda state: checkpoint_from_2(from_1(state)), 2: checkpoint_from_2}
+        return read_state(path, "checkpoint", CHECKPOINT_FORMAT, earlier)
 
     def _policy_path(self, party: str, best: bool) -> Path:
         return self.path / party / ("best.safetensors" if best else "policy.safetensors")

@@ -84,7 +84,7 @@ class Training:
     def _inherit(self, origin: Origin) -> None:
         for agent in self.parties.agents:
             if carried := self.plan.carried(agent.index):
-                agent.ledger.earlier = carried.earlier
+                agent.ledger.earlier, agent.ledger.steps = carried.earlier, carried.steps
                 origin.hand_to_agent(agent)
         if self.parties.coordinator:
             origin.hand_to_coordinator(self.parties.coordinator)

@@ -6,6 +6,8 @@ import numpy as np
 
 from ppmarl.arrays import State
 from ppmarl.config import Config
+from ppmarl.privacy.cover import row_names
+from ppmarl.privacy.history import Steps
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.protocol.session import Session, agent_index
 from ppmarl.team.critics import CriticSettings
@@ -31,6 +33,32 @@ def manifest_from_1(manifest: dict[str, Any]) -> dict[str, Any]:
     if config["algo"] in _TOOK_ONE_EPOCH:
         config |= {"local_epochs": 1, "error_gain": 1.0}
     return manifest
+
+
+def manifest_from_2(manifest: dict[str, Any]) -> dict[str, Any]:
+    if "tolerate" in (config := manifest["config"]):
+        config["bound_influence"] = config["tolerate"] != 0
+    return manifest
+
+
+def checkpoint_from_2(state: State) -> State:
+    if "learner" not in state:
+        return state
+    state["link"] = {"summed_with": state.pop("summed_with"), "heard": ""}
+    if "pool" in (cover := state["rewards"]):  # Its rewards count as of an episode's first step.
+        moments, ages = np.zeros(len(cover["pool"]), np.int64), np.zeros(0, np.int64)
+        cover |= {"moments": moments, "ages": ages}
+    scale = state["learner"]["rewards"]
+    scale |= {"unit": scale.pop("headroom"), "team_spread": scale["spread"], "need": 0.0}
+    return state
+
+
+def cover_from_2(memory: State, steps: Steps | None) -> State | None:
+    """Format 2 kept logged rows' cover only in replay, in order and without their step ids."""
+    if not steps or "retires" in memory or len(memory["reward"]) != steps[1] - steps[0] + 1:
+        return None
+    names = row_names(np.arange(steps[0], steps[1] + 1), memory["observation"])
+    return {"names": names, "raw": np.full(len(names), np.nan), "covered": memory["reward"]}
 
 
 def policy_from_1(weights: State) -> State:
@@ -95,4 +123,4 @@ def _scale_from_1(config: Config, centre: float, spread: float) -> State:
     scale.centre, scale.spread = centre, scale.spread * scale.factor / factor
     scale.voted = scale.settled = bool(spread)
     scale.peak_value = 0.5 * scale.settled
-    return scale.state_dict()
+    return scale.state_dict() | {"headroom": 1.0}

@@ -6,7 +6,7 @@ Agents are matched by name. Experience, optimisers and keys stay behind.
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ppmarl.protocol.party import COORDINATOR
 from ppmarl.protocol.session import Session, agent_address
 from ppmarl.runs.algorithms import configure, keys_used, load_algorithm
 from ppmarl.runs.folder import SITES, Manifest, RunFolder
-from ppmarl.runs.migrations import checkpoint_from_1
+from ppmarl.runs.migrations import checkpoint_from_1, cover_from_2
 from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.simulation.task import Settings
 from ppmarl.team.coordinator import Coordinator
@@ -138,8 +138,9 @@ class Origin:
 
     def hand_to_agent(self, agent: Agent) -> None:
         learner, name = agent.learner, agent.spec.name
-        earlier = self._state(self._address(name), agent.session)["learner"]
-        state = learner.state_dict()
+        whole = self._state(self._address(name), agent.session)
+        agent.privacy.rewards.drawn = self._cover(whole, agent)
+        earlier, state = whole["learner"], learner.state_dict()
         for key, own in state.items():
             theirs = earlier.get(key)
             weights = _weights_in(own)
@@ -156,6 +157,20 @@ class Origin:
             state["rewards"] = earlier["rewards"]
         learner.load_state_dict(state)
         learner.forget()
+
+    def _cover(self, state: State, agent: Agent) -> State | None:
+        """What the agent's logged rows have had, so that none gets a second draw."""
+        drawn, ledger = state["rewards"].get("drawn"), agent.ledger
+        if drawn or not (self.manifest.task.logged_steps and "pool" in state["rewards"]):
+            return cast(State | None, drawn)
+        latest = ledger.earlier[-1]
+        drawn = cover_from_2(state["learner"]["memory"], latest.steps)
+        if not drawn and on_same_rows([latest], ledger.steps):
+            raise self._refusal(
+                f"it kept no note of the cover on {agent.spec.name}'s rewards, and a second draw "
+                "would help to average it out; give it new logs, with step ids after the earlier"
+            )
+        return drawn
 
     def hand_to_coordinator(self, coordinator: Coordinator) -> None:
         """A global critic has a place for each member, so it suits only the same teams."""

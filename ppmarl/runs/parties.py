@@ -59,7 +59,7 @@ class Parties(Driver):
     def _put_out_since(self) -> set[int]:
         """A ledger knows of a quarantine that came after the checkpoint."""
         out = quarantined([x for agent in self.agents for x in agent.ledger.incidents])
-        if not self.coordinator or self.coordinator.session.too_few(self._attacks.idle.union(out)):
+        if not self.coordinator or self.plan.session.too_few(self._attacks.idle.union(out), out):
             return set()
         names = self.coordinator.session.task.names
         self.coordinator.quarantined |= {names[agent]: x.round + 1 for agent, x in out.items()}

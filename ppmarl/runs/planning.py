@@ -33,7 +33,7 @@ from ppmarl.team.critics import CriticSettings, supported_critics
 
 _MAY_CHANGE_ON_RESUME = {
     "updates", "steps", "workers", "device", "threads", "checkpoint_every", "eval_episodes",
-    "eval_every", "tensorboard", "env_args",
+    "eval_every", "tensorboard", "env_args", "min_members", "bound_influence",
 }  # fmt: skip
 _MODULE_KEYS = ("actor_module", "critic_module")
 _FUNCTION_KEYS = (*_MODULE_KEYS, "aggregator")
@@ -121,6 +121,8 @@ def make_plan(
         config, task.spec, manifest.teams, scheme, manifest.allowances, messages, functions,
         architecture.family,
     )  # fmt: skip
+    if (least := config.team.min_members) and least > (size := max(map(len, session.teams))):
+        raise ConfigError(f"min_members is {least}, and no team has more than {size}")
     if algorithm.disclosures(session).encrypted:
         workload = algorithm.workloads(session)[0]
         if by_object:

@@ -12,7 +12,7 @@ from ppmarl.algorithms.mechanisms import needs_cover
 from ppmarl.privacy.history import compose
 from ppmarl.privacy.incidents import Incident, describe
 from ppmarl.privacy.ledger import Ledger
-from ppmarl.protocol.session import Session
+from ppmarl.protocol.session import FEWEST_MEMBERS, Session
 from ppmarl.runs.planning import Plan
 from ppmarl.team.claims import Claims, on_liars, scheme_claims
 from ppmarl.team.critics import CriticSettings
@@ -80,7 +80,8 @@ def make_statement(
     disclosures, bits = plan.algorithm.disclosures(session), session.scheme.security_bits
     claims = Claims("", [], [])
     if bits and disclosures.encrypted:
-        claims = scheme_claims(session, plan.algorithm.workloads(session))
+        fewest = _fewest_members(session, ledgers if finished else None)
+        claims = scheme_claims(session, plan.algorithm.workloads(session), fewest)
         protects = (
             f"each agent's {disclosures.encrypted}, which it sends only under {bits}-bit encryption"
         )
@@ -103,6 +104,13 @@ def make_statement(
     ]
     assumes = [*claims.assumes, *_assumptions(session, federated)]
     return Statement(guarantees, assumes if guarantees else [], gaps)
+
+
+def _fewest_members(session: Session, ledgers: Sequence[Ledger] | None) -> int:
+    """As the ledgers have it or, without them, the least that any member could have accepted."""
+    least = min(session.least_members(team, liars=team) for team in session.teams)
+    least = least if session.task.logged_steps else min(least, FEWEST_MEMBERS)
+    return min((x.fewest or least for x in ledgers or () if x.fewest is not None), default=least)
 
 
 def _assumptions(session: Session, federated: bool) -> list[str]:
@@ -133,9 +141,16 @@ def _in_training(plan: Plan, disclosures: Disclosures) -> list[str]:
             "Each reward is summed only with a decoy added, so what teammates read explains at "
             "most half of its variance. That is no differential privacy: it does not hide that a "
             "rare, large reward was paid, nor a reward's average over many similar steps."
+            + " Logs that another run sums too keep their decoys only if it starts --from this one."
+            * bool(session.task.logged_steps)
         )
     elif plan.algorithm.sums_rewards and session.config.rewards.shared_reward:
         gaps.append("Rewards are declared to be shared, so nothing hides them from teammates.")
+    if plan.algorithm.sums_rewards and max(map(len, session.teams)) > 1:
+        gaps.append(
+            "A teammate who can watch an agent's observations and actions can work out its reward "
+            "function."
+        )
     if RewardScale(session.config, 0).measured:
         gaps.append(
             "Teammates learn the size of each other's rewards and values, as powers of two."

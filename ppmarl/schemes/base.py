@@ -1,5 +1,6 @@
 """What an encryption scheme provides. A ciphertext stands for a vector: one number a row."""
 
+import hmac
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec import msgpack
 
 from ppmarl.arrays import Array
+from ppmarl.errors import SchemeError
 from ppmarl.schemes.membership import Exchange, Key, KeyAgreement, Member, Protection
 
 Ciphertext = TypeVar("Ciphertext")
@@ -187,14 +189,27 @@ class Scheme(ABC):
         raise NotImplementedError(f"scheme {self.name} must define generate or agree")
 
     def agree(self, workload: Workload, member: Member) -> KeyAgreement:
-        """One member's part in making a key. By default the first deals out `generate`'s."""
-        dealer = member.members[0]
-        if member.index != dealer:
-            return msgpack.decode((yield {})[dealer], type=Key)
-        public, (own, *theirs) = self.generate(workload, len(member.members))
-        dealt = zip(member.members[1:], theirs, strict=True)
-        yield {other: msgpack.encode(Key(public, secret)) for other, secret in dealt}
-        return Key(public, own)
+        """One member's part in making a key. By default the first deals out `generate`'s.
+
+        Where all should get one secret, they check that they did: a member with another would
+        send uploads that look like lies.
+        """
+        dealer, count = member.members[0], len(member.members)
+        if member.index == dealer:
+            public, secrets = self.generate(workload, count)
+            key, *theirs = (Key(public, secret) for secret in secrets)
+            yield dict(zip(member.members[1:], map(msgpack.encode, theirs), strict=True))
+        else:
+            key = msgpack.decode((yield {})[dealer], type=Key)
+        own = hmac.digest(member.team_secret, key.secret, "sha256")
+        shown = yield dict.fromkeys(member.pair_secrets, own)
+        others = [other for other, theirs in shown.items() if theirs != own]
+        if others and len(set(self.generate(workload, count).secrets)) == 1:
+            raise SchemeError(
+                f"members {member.index} and {others[0]} hold different secret keys: member "
+                f"{dealer} dealt a false one, or one of them lies"
+            )
+        return key
 
     @abstractmethod
     def key_holder(self, workload: Workload, public: bytes, secret: bytes) -> KeyHolder:

@@ -158,7 +158,7 @@ class MaskedHolder(KeyHolder):
         mask = Stream(pair_secret, "mask").residues(
             nonce, self.ring.primes, -(-rows // size) * size
         )
-        [draws] = Stream(pair_secret, "blur").residues(nonce, [2**32], size)
+        [draws] = Stream(pair_secret, f"blur {part}").residues(nonce, [2**32], size)
         noise = self.encode((draws / 2**31 - 1) * width)
         return self.ring.subtract(mask[:, part * size : (part + 1) * size], noise)
 

@@ -53,6 +53,8 @@ class Blame:
         if len(shown) < len(audit.vectors):
             raise PeerError(COORDINATOR, "it asks about one vector twice")
         testimonies = yield from self._channel.broadcast(self.testimony(), Testimony)
+        # Or a liar could have each honest member open another part.
+        yield from self._channel.confirm(testimonies, "other testimonies")
         if not (refusers := [member for member, x in testimonies.items() if x.refused]):
             raise PeerError(COORDINATOR, "it asks for an audit, and no member refused a reply")
         self._record("alarm", refusers)
@@ -67,8 +69,6 @@ class Blame:
         party.send(COORDINATOR, Accusations(out))
         if (yield from party.expect(Quarantine, COORDINATOR)).agents != out:
             raise PeerError(COORDINATOR, f"it puts out others than the members did, {out}")
-        if link.session.too_few(party.absent.union(out)):
-            raise PeerError(COORDINATOR, "it would leave so few that a sum gives a member away")
         party.absent = party.absent.union(out)
 
     def _examine_masked(

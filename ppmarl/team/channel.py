@@ -5,6 +5,7 @@ secrets that masks come from.
 """
 
 import hashlib
+import hmac
 import itertools
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ from ppmarl.schemes.masking import derive
 from ppmarl.schemes.membership import Member
 
 Value = TypeVar("Value")
+_TAG_BYTES = 16
 
 
 def digest(value: object) -> bytes:
@@ -34,15 +36,29 @@ def commitment(pair_secret: bytes) -> bytes:
     return derive(pair_secret, "commitment")
 
 
+class Standing(Struct, array_like=True):
+    """Where a member stands as a key is made. The coordinator's word for it is not enough."""
+
+    summed_with: list[int] | None
+    """Those among whom its stored rows were summed, if any were."""
+    heard: bytes
+    """A digest of its latest round's replies, or empty if it learned nothing from them."""
+    samples: int
+    """DP-SGD samples paid for, by which its episodes age."""
+
+
 class _Contribution(Struct, array_like=True):
     """To the team's secret, with a commitment to each of the sender's pair secrets."""
 
     entropy: bytes
     commitments: dict[int, bytes]
+    standing: Standing
 
 
 class Channel:
     member: Member
+    standings: dict[int, Standing]
+    """They are part of the team's secret, so all who confirm the key were told the same."""
     commitments: dict[int, dict[int, bytes]]
     """Both members of each pair vouched for these, so anyone can check a secret that one shows."""
 
@@ -50,16 +66,19 @@ class Channel:
         self._party, self._index, self._members = party, index, tuple(members)
         self._others = [member for member in members if member != index]
         self._ciphers: dict[int, AESGCM] = {}
+        self._tag_keys: dict[int, bytes] = {}
         self._turn = 0
 
-    def open(self) -> Script[None]:
+    def open(self, standing: Standing) -> Script[None]:
         secrets = yield from self._agree_pairs()
         self._ciphers = {x: AESGCM(derive(secret, "channel")) for x, secret in secrets.items()}
         pair_secrets = {x: derive(secret, "pair") for x, secret in secrets.items()}
+        self._tag_keys = {x: derive(secret, "confirm") for x, secret in secrets.items()}
         own = _Contribution(
-            randomness.secret(), {x: commitment(s) for x, s in pair_secrets.items()}
+            randomness.secret(), {x: commitment(s) for x, s in pair_secrets.items()}, standing
         )
         given = yield from self.broadcast(own, _Contribution)
+        self.standings = {sender: x.standing for sender, x in given.items()}
         self.commitments = {sender: x.commitments for sender, x in given.items()}
         for a, b in itertools.combinations(self._members, 2):
             if self.commitments[a].get(b, b"") != self.commitments[b].get(a):
@@ -85,12 +104,27 @@ class Channel:
             secrets[other] = shared + transcript
         return secrets
 
-    def confirm(self, public: bytes) -> Script[None]:
-        """Stop unless all members hold the same team secret, commitments and public key."""
-        own = digest([self.member.team_secret, public])
+    def confirm(self, value: object, what: str) -> Script[None]:
+        """Stop unless all members hold this value. A broadcast alone may tell each another."""
+        own = digest(value)
         for sender, theirs in (yield from self.broadcast(own, bytes)).items():
             if theirs != own:
-                raise PeerError(agent_address(sender), "it was given another key than this member")
+                raise PeerError(agent_address(sender), f"it was given {what} than this member")
+
+    def _tag(self, other: int, sender: int, heard: bytes) -> bytes:
+        return hmac.digest(self._tag_keys[other], sender.to_bytes(4) + heard, "sha256")[:_TAG_BYTES]
+
+    def tags(self, heard: bytes) -> dict[int, bytes]:
+        """For each teammate, proof that this member heard that. Anyone may carry them."""
+        return {other: self._tag(other, self._index, heard) for other in self._others}
+
+    def dissenters(self, heard: bytes, tags: Mapping[int, bytes]) -> list[int]:
+        """The teammates whose tags do not show that they heard the same."""
+        return [
+            other
+            for other in self._others
+            if not hmac.compare_digest(tags.get(other, b""), self._tag(other, other, heard))
+        ]
 
     def _nonce(self, sender: int) -> bytes:
         return sender.to_bytes(4) + self._turn.to_bytes(8)

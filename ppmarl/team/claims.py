@@ -15,9 +15,12 @@ class Claims(NamedTuple):
     gaps: list[str]
 
 
-def scheme_claims(session: Session, workloads: Sequence[Workload]) -> Claims:
-    """There is a workload for each team. Where the teams differ, the weakest claim counts."""
-    scheme, sizes = session.scheme, [len(team) for team in session.teams]
+def scheme_claims(session: Session, workloads: Sequence[Workload], fewest: int) -> Claims:
+    """There is a workload for each team, and none had fewer members than `fewest`.
+
+    Where the teams differ, the weakest claim counts.
+    """
+    scheme, sizes = session.scheme, [min(len(team), fewest) for team in session.teams]
     declared = list(map(scheme.protection, workloads, sizes))
     colluders = min(x.colluders for x in declared)
     checked = all(x.checks_sums for x in declared)
@@ -27,6 +30,7 @@ def scheme_claims(session: Session, workloads: Sequence[Workload]) -> Claims:
     if colluders:
         agents = "any one agent" if colluders == 1 else f"up to {colluders} agents of a team"
         against += f", even if it colludes with {agents}"
+        against += f" (a sum has at least {min(sizes)} members)"
         gaps.append(
             "A coordinator that colludes with agents learns what they do, and so the total of the "
             "other agents' terms." + " With their help it can also forge replies." * checked

@@ -11,6 +11,7 @@ from ppmarl.protocol.messages import (
     Addend,
     Audit,
     Checked,
+    Confirm,
     EvaluationKey,
     Message,
     Quarantine,
@@ -18,7 +19,7 @@ from ppmarl.protocol.messages import (
     Total,
 )
 from ppmarl.protocol.party import COORDINATOR, Party, Script
-from ppmarl.protocol.session import FEWEST_MEMBERS, Session, agent_address
+from ppmarl.protocol.session import Session, agent_address
 from ppmarl.schemes.base import Workload
 from ppmarl.schemes.guarded import Hidden, key_id, total
 from ppmarl.schemes.membership import Exchange
@@ -33,7 +34,10 @@ class Coordinator(Party):
         """There is a workload for each team."""
         super().__init__(COORDINATOR, session.addresses, session.messages)
         self.session, self._workloads = session, workloads
-        self.services: dict[type[Message], Callable[[Team], Script[None]]] = {Addend: self.add_up}
+        self.services: dict[type[Message], Callable[[Team], Script[None]]] = {
+            Addend: self.add_up,
+            Confirm: self._relay_tags,
+        }
         """What it does when a team's members send each kind of message."""
         self.teams: dict[int, Team] = {}
         self.quarantined: dict[str, int] = {}
@@ -58,12 +62,14 @@ class Coordinator(Party):
             if team.refusals:
                 yield from self._audit(team)
                 yield from self._take_key(index)
-            self.tell(self.teams[index], Round())
+            for member, tags in self.teams[index].hand_out_tags():
+                self.send(member, Round(tags))
         for team in self.teams.values():
             team.begin_round(round_id)
             yield from self._serve(team)
         for team in self.teams.values():
             checks = yield from self.expect_all(Checked, team.members)
+            team.tags = [check.tags for check in checks]
             team.refusals = sum(not check.accepted for check in checks)
             self.discarded += team.refusals > 0
 
@@ -80,6 +86,11 @@ class Coordinator(Party):
                 raise PeerError(team.members[kinds.index(kind)], f"{kind.__name__} is out of turn")
             yield from self.services[kind](team)
 
+    def _relay_tags(self, team: Team) -> Script[None]:
+        team.tags = [x.tags for x in (yield from self.expect_all(Confirm, team.members))]
+        for member, tags in team.hand_out_tags():
+            self.send(member, Confirm(tags))
+
     def _audit(self, team: Team) -> Script[None]:
         """Show the members the failed round's uploads, and put out whom most of them name."""
         self.tell(team, Audit(team.evidence()))
@@ -88,11 +99,12 @@ class Coordinator(Party):
         if votes < team.quorum or not set(liars) <= set(team.agents):
             raise TeamError("the members do not agree on whom to put out: too many of them lie")
         names = [self.session.task.names[liar] for liar in liars]
-        if self.session.too_few(self.absent.union(liars)):
+        out = {*liars, *map(self.session.task.names.index, self.quarantined)}
+        if self.session.too_few(self.absent | out, out):
             raise TeamError(
                 f"the members found {' and '.join(names)} at fault in round {self.round_id - 1}, "
-                f"and took no step on it. The rest cannot go on: among fewer than "
-                f"{FEWEST_MEMBERS}, or over the same logs again, a sum gives a member's term away"
+                f"and took no step on it. The rest cannot go on: among so few, or over the same "
+                "logs again, a sum gives a member's term away"
             )
         self.tell(team, Quarantine(list(liars)))
         self.absent.update(liars)

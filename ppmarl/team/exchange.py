@@ -13,7 +13,7 @@ from ppmarl.privacy.ledger import Ledger
 from ppmarl.privacy.releases import blur_release
 from ppmarl.protocol.messages import Factors, Offer, Release, Reply, SignQuery, Signs, Sums, Upload
 from ppmarl.protocol.party import COORDINATOR, Script
-from ppmarl.protocol.session import Session
+from ppmarl.protocol.session import FEWEST_MEMBERS, Session
 from ppmarl.team.critics import CriticSettings, GlobalCritic, Shape, make_critic
 from ppmarl.team.critics.base import ERROR_CLIP, LARGEST_LINEAR_WEIGHT
 from ppmarl.team.critics.relu import BLINDING_BITS
@@ -50,7 +50,8 @@ def global_critic(session: Session, agents: int) -> GlobalCritic:
 def bounds_influence(session: Session, team: tuple[int, ...]) -> bool:
     """Not under DP-SGD, where one episode must not change what is learned from the others."""
     learned, dp = session.config[CriticSettings].learned, session.config.privacy.dp
-    return session.quorum(team) > 1 and not learned and dp != "sgd"
+    wanted = session.config.team.bound_influence and len(team) >= FEWEST_MEMBERS
+    return wanted and not learned and dp != "sgd"
 
 
 class Exchange:
@@ -84,7 +85,7 @@ class Exchange:
         return total
 
     def td_error(
-        self, q: Array, q_next: Array, reward: Array, unit: float = 1.0
+        self, q: Array, q_next: Array, reward: Array, *, unit: float = 1.0
     ) -> Script[tuple[Array, Array]]:
         """The team's error e = Q(q) − γ Q(q') − mean reward, and this member's slopes ∂Q/∂q.
 
@@ -129,6 +130,7 @@ class Exchange:
         """Every member pays. The first adds the noise, and alone sends anything in the clear."""
         budgeted = "release" in self._ledger.allowances
         willing = not budgeted or self._ledger.can_afford("release")
+        yield from self._secure.confirm()
         self._party.send(COORDINATOR, Offer(willing))
         if not (yield from self._party.expect(Offer, COORDINATOR)).willing:
             return

@@ -14,7 +14,6 @@ _LEAST_SIZE = 0.1
 """Of a team's terms together, in the critic's units. A member paid little still heeds the rest."""
 _MEAN_SWING = 0.25  # Honest critics' offsets swing about this far while they settle.
 _OPPOSED, _CANCELLED = -0.3, 0.01
-_WHOLE = 0.05  # Far above any scheme's error on a count.
 
 
 def _size(values: Array) -> float:
@@ -50,10 +49,3 @@ def bound_influence(
         return total, 1.0
     heeded: Array = own + weight * (rest - mean + allowed)
     return heeded * (members / (1 + (members - 1) * weight)), weight
-
-
-def credible_tally(tally: Array, ballot: Array, members: int) -> Array:
-    """The sum of one-hot ballots or, if no honest members could have cast it, this member's own."""
-    counts = np.rint(tally)
-    whole = np.abs(tally - counts).max() < _WHOLE and counts.min() >= 0
-    return counts if whole and counts.sum() <= members else ballot

@@ -8,7 +8,7 @@ from ppmarl.protocol.party import COORDINATOR, Party, Script
 from ppmarl.schemes.base import Scheme, Workload
 from ppmarl.schemes.guarded import GuardedKey, key_id, scheme_errors
 from ppmarl.schemes.membership import Exchange, Key
-from ppmarl.team.channel import Channel
+from ppmarl.team.channel import Channel, Standing
 
 BLANK = "blank"
 """The label of the encrypted zeros that stand in for members who have left."""
@@ -59,7 +59,12 @@ class Keyring(NamedTuple):
 
 
 def make_keyring(
-    party: Party, index: int, members: list[int], scheme: Scheme, workload: Workload
+    party: Party,
+    index: int,
+    members: list[int],
+    scheme: Scheme,
+    workload: Workload,
+    standing: Standing,
 ) -> Script[Keyring]:
     if len(members) < scheme.quorum:
         raise SchemeError(
@@ -67,7 +72,7 @@ def make_keyring(
             f"{len(members)} members"
         )
     channel = Channel(party, index, members)
-    yield from channel.open()
+    yield from channel.open(standing)
     agreement, received = scheme.agree(workload, channel.member), None
     while True:
         with scheme_errors(f"scheme {scheme.name} cannot make a key"):
@@ -79,7 +84,7 @@ def make_keyring(
         received = yield from channel.swap(messages, bytes, b"")
     # Before any teammate can finish, and so before the coordinator can use the new key.
     party.key_ids[COORDINATOR] = key_id(material.public)
-    yield from channel.confirm(material.public)
+    yield from channel.confirm([channel.member.team_secret, material.public], "another key")
     return Keyring(channel, material, GuardedKey(scheme, workload, *material), scheme.quorum)
 
 

@@ -1,10 +1,10 @@
 """A learner's link to its team. Alone, in private or in the clear, a learner asks the same."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ppmarl.arrays import Array
+from ppmarl.arrays import Array, State
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.messages import Values
 from ppmarl.protocol.party import Party, Script, check_shapes
@@ -29,6 +29,12 @@ class Link:
         """A reply of this round was refused, so nothing may be learned from the round."""
         self.ledger = Ledger({})
         """Where refused replies and their blame are recorded. An agent puts its own here."""
+        self.summed_with: list[int] | None = None
+        """Those among whom the learner's stored rows have been summed."""
+        self.heard = b""
+        """A digest of the latest round's replies that were meant to be the same for all."""
+        self.stale = False
+        """The stored rows must be dropped: another sum of them would give a member away."""
 
     @property
     def members(self) -> list[int]:
@@ -40,6 +46,11 @@ class Link:
 
     def set_up(self) -> Script[None]:
         yield from ()
+        self._follow([self.summed_with])
+
+    def _follow(self, earlier: Iterable[list[int] | None]) -> None:
+        self.stale |= any(members not in (None, self.members) for members in earlier)
+        self.summed_with = self.members
 
     def begin_round(self) -> Script[bool]:
         """Whether this agent takes part in the round."""
@@ -62,6 +73,12 @@ class Link:
     def visible(self) -> list[int]:
         """The agents whose columns `pool` gives, in order."""
         return [self.index]
+
+    def state_dict(self) -> State:
+        return {"summed_with": self.summed_with, "heard": "" if self.spoiled else self.heard.hex()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.summed_with, self.heard = state["summed_with"], bytes.fromhex(state["heard"])
 
 
 class OpenLink(Link):

@@ -1,6 +1,6 @@
 """A team as the coordinator knows it: its members, its public key, and what it last sent."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ppmarl.errors import PeerError
@@ -28,11 +28,19 @@ class Team:
             self.evaluator = GuardedEvaluator(session.scheme, self.workload, key.public)
         self.refusals = 0
         """How many members refused a reply in the latest round."""
+        self.tags: list[dict[int, bytes]] = []
+        """Each member's latest tags for its teammates, on the replies that it was given."""
         self._heard: list[Sent] = []
         self._round = self._step = 0
 
     def begin_round(self, round_id: int) -> None:
         self._heard, self._round, self._step = [], round_id, 0
+
+    def hand_out_tags(self) -> Iterator[tuple[str, dict[int, bytes]]]:
+        """Each member, and the tags that are for it by their sender."""
+        for agent, member in zip(self.agents, self.members, strict=True):
+            sent = zip(self.agents, self.tags, strict=False)
+            yield member, {sender: tags[agent] for sender, tags in sent if agent in tags}
 
     def _exchange(self, position: int = 0, sender: int | None = None) -> Exchange:
         return Exchange(self._round, label(self._step, position), self._made.members, sender)

@@ -8,7 +8,6 @@ from ppmarl.arrays import Array, State
 from ppmarl.buffers.rollout import Transitions
 from ppmarl.config import Config
 from ppmarl.protocol.party import Script
-from ppmarl.team.influence import credible_tally
 from ppmarl.team.link import Link
 
 VALUE_RANGE = 5.0
@@ -21,7 +20,12 @@ _USUAL = 6
 """A reward this many times further from the median than most others is an outlier."""
 _HYSTERESIS = 4
 _MOST_HEADROOM = 2.0**14  # More would leave the usual rewards below the key's precision.
-_SAVED = ("centre", "spread", "headroom", "voted", "settled", "usual_value", "peak_value")
+_MOST_DEFERENCE = 8
+"""A member learns in the team's spread only up to this many times its own need."""
+_SAVED = (
+    "centre", "spread", "unit", "team_spread", "need", "voted", "settled", "usual_value",
+    "peak_value",
+)  # fmt: skip
 
 
 def settling_shift(mean_value: float, decay: Array, present: Array, settling: float) -> Array:
@@ -36,10 +40,11 @@ def settling_shift(mean_value: float, decay: Array, present: Array, settling: fl
 
 
 class RewardScale:
-    """The centre is each member's own. The spread is the team's, or its objective would change.
+    """Each member learns in a centre and a spread of its own, and sends in the team's `unit`.
 
-    The spread follows the usual rewards, so that an outlier flattens no other. `headroom` then
-    widens the bounds on rewards and values, so that the outlier still counts in full.
+    The spread follows the usual rewards, so that an outlier flattens no other. The unit follows
+    the largest, so that the outlier still counts in full. One liar can forge the whole of an
+    anonymous vote, so the vote has only a bounded say in the spread.
     """
 
     def __init__(self, config: Config, reward_bound: float) -> None:
@@ -48,7 +53,10 @@ class RewardScale:
         short = self._horizon <= _LONGEST_HORIZON * 1.001
         self.measured = not (config.privacy.end_to_end or (self._declared and short))
         """It follows the rewards themselves, and not just their declared range."""
-        self.centre, self.spread, self.headroom = 0.0, 1.0, 1.0
+        self.centre, self.spread, self.unit = 0.0, 1.0, 1.0
+        """A term of 1 in a sum stands for `unit` in this member's critic."""
+        self.team_spread, self.need = 1.0, 0.0
+        """The vote's outcome, and this member's latest ballot in it."""
         self.voted = self.settled = False
         """The present members have voted on some rows, and those rows showed a spread."""
         self.usual_value = self.peak_value = 0.0
@@ -63,6 +71,16 @@ class RewardScale:
     @property
     def factor(self) -> float:
         return VALUE_RANGE / (self._horizon * self.spread)
+
+    @property
+    def headroom(self) -> float:
+        """By which the bounds on rewards and values are widened."""
+        return min(self.unit, _MOST_HEADROOM)
+
+    @property
+    def drowned(self) -> bool:
+        """In the team's unit, this member's terms are below the key's precision."""
+        return self.unit > _MOST_HEADROOM
 
     def decay(self, rows: Transitions) -> Array:
         decay: Array = rows.present - self._discount * rows.continuing
@@ -91,15 +109,19 @@ class RewardScale:
         self.voted = len(rows.reward) > 0
         if link.spoiled:
             return 1.0
-        tallies = map(credible_tally, np.split(votes, 2), ballots, [len(link.members)] * 2)
-        before, (spread, peak) = self.spread, map(_largest, tallies)
+        # A member's own ballots count whatever the tally says, so that its terms stay in range.
+        need = _largest(ballots[0])
+        spread, peak = map(_largest, map(np.maximum, np.split(votes, 2), ballots))
         if not self.settled:
-            self.spread = spread or 1.0
-        elif spread > before or 0 < spread <= before / _HYSTERESIS:
-            self.spread = spread
-        self.headroom = min(max(peak / self.spread, 1), _MOST_HEADROOM)
+            self.team_spread = spread or 1.0
+        elif spread > self.team_spread or 0 < spread <= self.team_spread / _HYSTERESIS:
+            self.team_spread = spread
+        before, self.need = self.spread, need or self.need
+        self.spread = min(self.team_spread, _MOST_DEFERENCE * self.need or math.inf)
+        self.unit = min(max(peak / self.team_spread, 1), _MOST_HEADROOM)
+        self.unit *= self.team_spread / self.spread
         untrained, self.settled = not self.peak_value, self.settled or bool(spread)
-        return 1.0 if untrained else before / self.spread
+        return 1.0 if untrained else min(before / self.spread, _MOST_DEFERENCE**2)
 
     def _needs(self, rows: Transitions) -> tuple[float, float]:
         """The spreads that would suit this member's usual rewards and values, and its largest."""

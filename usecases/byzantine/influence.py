@@ -16,9 +16,9 @@ TASKS = {
 BLIND = ("sign_flip", "gaussian", "garbage")
 OVERHEARING = ("little_is_enough", "inner_product", "mimic", "dissensus")
 SEEDS = range(2)
-ARMS = {"alone": {}, "no liar": {}, "no liar, no bound": {"tolerate": 0}}
+ARMS = {"alone": {}, "no liar": {}, "no liar, no bound": {"bound_influence": False}}
 ARMS |= {x: {"attacks": {"member_0": x}} for x in (*BLIND, *OVERHEARING)}
-ARMS |= {"sign_flip, no bound": ARMS["sign_flip"] | {"tolerate": 0}}
+ARMS |= {"sign_flip, no bound": ARMS["sign_flip"] | {"bound_influence": False}}
 
 
 def mean_return(summary, arm):
