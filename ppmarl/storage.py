@@ -90,3 +90,12 @@ def read_state(
         return readers[header["format"]](state) if header["format"] in readers else state
     except (OSError, SafetensorError, ValueError, KeyError) as error:
         raise RunFolderError(f"cannot read {path}: {error}") from error
+
+
+def read_outline(path: Path) -> State:
+    """A state as it was stored, in any format, without its arrays."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return dict(json.loads(file.metadata()["state"]))
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise RunFolderError(f"cannot read {path}: {error}") from error

@@ -245,10 +245,10 @@ def test_an_opening_that_names_nobody_ends_the_run_for_good(train, tmp_path, mon
 def test_a_quarantine_after_the_last_checkpoint_outlasts_a_crash(train, tmp_path):
     def crash(progress):
         if progress.update == 2:
-            raise InterruptedError
+            raise KeyboardInterrupt
 
     out, settings = tmp_path / "run", FIVE | {"attacks": {"drone_0": "spike"}, "updates": 4}
-    with pytest.raises(InterruptedError):
+    with pytest.raises(KeyboardInterrupt):
         train(out=out, progress=crash, **settings)
     summary = train(out=out, resume=True, **settings).summary
     assert (summary["quarantined"], summary["discarded_exchanges"]) == ({"drone_0": 2}, 0)

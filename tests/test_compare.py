@@ -7,11 +7,12 @@ import pytest
 import toy_envs
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy import stats
 from test_runs import write_logs
 
 import ppmarl
-from ppmarl.comparison.report import verdicts
+from ppmarl.comparison.report import draw_scores, verdicts
 from ppmarl.comparison.statistics import gain, summarise
 
 QUICK = {"copies": 16, "steps_per_update": 16, "hidden": [16], "eval_episodes": 20}
@@ -35,6 +36,10 @@ def test_it_shows_who_gains_and_who_loses_and_resumes(tmp_path):
     assert arms["alone"]["score"] < arms["random"]["score"] < arms["private"]["score"]
     assert result["share_of_gain"] == pytest.approx(1, abs=0.05)
     assert result["member_gains"]["a"]["gain"] < 0 < result["member_gains"]["b"]["gain"]
+    for arm in arms.values():
+        by_seed = [own["b"] for own in arm["agent_scores_by_seed"]]
+        assert len(by_seed) == len(arm["actions"]) == 2
+        assert np.mean(by_seed) == pytest.approx(arm["agent_scores"]["b"])
     assert arms["alone"]["bytes"] == 0 < arms["private"]["bytes"]
     assert len({arms[x]["steps"] for x in ("alone", "private", "pooled")}) == 1
     assert json.loads((tmp_path / "comparison.json").read_text()) == result
@@ -96,10 +101,20 @@ def test_a_gains_interval_is_welchs(seed, n, m):
 
 
 def delays(**by_arm):
-    run = {"algo": "x", "steps": 1, "updates": 1, "cpu_seconds": 1, "bytes_per_update": 0}
+    run = {
+        "actions": "greedy",
+        "algo": "x",
+        "steps": 1,
+        "updates": 1,
+        "cpu_seconds": 1,
+        "bytes_per_update": 0,
+    }
     results = {arm: [run | {"score": x, "curve": []} for x in own] for arm, own in by_arm.items()}
     random = {"score": 20, "standard_error": 1, "episodes": 9, "higher_is_better": False}
-    return summarise(results | {"random": [random]}, {}) | {"seeds": 3}
+    return summarise(results | {"random": [random | {"actions": "random"}]}, {}) | {
+        "seeds": 3,
+        "first_seed": 0,
+    }
 
 
 def test_lower_scores_can_be_the_better_and_noise_is_called_noise():
@@ -110,3 +125,15 @@ def test_lower_scores_can_be_the_better_and_noise_is_called_noise():
     noisy = delays(alone=[12, 10, 11], private=[11, 9, 12], pooled=[12, 9, 10])
     assert [("within the noise" in x) for x in verdicts(noisy)] == [True, True, True, False]
     assert "no clear gain" in verdicts(noisy)[-1]
+
+
+def test_the_chart_shows_the_tables_scores_and_the_text_names_sampled_seeds():
+    result = delays(alone=[12, 10, 14], private=[9, 10, 11], pooled=[7, 8, 9])
+    result |= {"score_label": "Delay", "first_seed": 5}
+    result["arms"]["private"]["actions"] = ["sampled", "greedy", "sampled"]
+    draw_scores(axes := Figure().subplots(), result)
+    drawn = {x.get_gid(): x.get_xdata()[0] for x in axes.lines if x.get_gid()}
+    assert drawn == {"random": 20, "alone": 12, "private": 10, "pooled": 8}
+    assert [x.get_xdata()[0] for x in axes.lines if x.get_mfc() == "none"] == [9, 11]
+    said = [x for x in verdicts(result) if "sampled" in x]
+    assert said == ["The private arm was scored on sampled actions in seeds 5, 7."]

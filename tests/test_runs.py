@@ -11,11 +11,13 @@ import onnxruntime
 import pytest
 import toy_envs
 from conftest import OPEN, ROOT, TINY, make_driver, python
+from gymnasium import spaces
 from safetensors.numpy import load_file
 
 import ppmarl
 from ppmarl.errors import ConfigError, RunFolderError, TaskError
 from ppmarl.runs.folder import RunFolder
+from ppmarl.simulation.logs import read_logs
 
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 
@@ -277,3 +279,44 @@ def test_a_stored_run_of_format_1_acts_and_resumes(tmp_path):
     resumed = ppmarl.train("toy_envs:Toy", out=path, resume=True, updates=stored["updates"] + 10)
     assert resumed.summary["privacy"] == stored["privacy"]
     assert resumed.summary["score"] == 3
+
+
+def test_logs_in_other_units_than_their_space_are_refused_but_a_few_overshoots_are_not(tmp_path):
+    def read(name, dials):
+        space = spaces.Tuple([spaces.Discrete(5), spaces.Box(-1, 1, (2,))])
+        recorder = ppmarl.Recorder("a", spaces.Discrete(2), space)
+        for step, dial in enumerate(dials):
+            recorder.record(step, 0, (4, np.array([0, dial])), 0.0, 0, True)
+        recorder.save(tmp_path / name)
+        return read_logs(tmp_path / name)
+
+    assert read("noisy", np.linspace(-1.05, 1.05, 100))
+    with pytest.raises(TaskError, match=r"99% of a's logged actions .* from 1 to 100"):
+        read("percent", np.arange(1, 101))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"algo": "ppo"},
+        {"algo": "ppmarl", "dp": "sgd", "reward_range": (0, 1), "episode_steps": 3},
+    ],
+)
+def test_a_policy_trained_with_masks_refuses_to_act_without_them(tmp_path, settings):
+    given = settings | {"updates": 1, "copies": 4, "eval_episodes": 2, "out": tmp_path}
+    run = ppmarl.train(toy_envs.Masked, env_args={"in_info": True}, **given)
+    env = toy_envs.Masked(in_info=True)
+    seen, infos = env.reset(seed=0)
+    resumed = ppmarl.train(toy_envs.Masked, out=tmp_path, resume=True).policy
+    for policy in (run.policy, resumed, ppmarl.load_policy(tmp_path)):
+        assert policy(seen, infos)["a"] != 2
+        recorder = ppmarl.Recorder(
+            "a", env.observation_space("a"), env.action_space("a"), policy=policy
+        )
+        for act, arguments in (
+            (policy, [seen]),
+            (policy, [seen, {"a": {}}]),
+            (recorder.act, [seen["a"]]),
+        ):
+            with pytest.raises(TaskError, match="trained with action masks"):
+                act(*arguments)

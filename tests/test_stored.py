@@ -17,7 +17,6 @@ from conftest import ROOT, environment
 
 import ppmarl
 from ppmarl.nn.actor import Actor
-from ppmarl.runs.sweep import sweep
 
 ARCHIVE = ROOT / "tests/data/stored-0.2.0.tar.xz"
 with tarfile.open(ARCHIVE) as packed:
@@ -130,16 +129,8 @@ def test_a_sweep_reuses_its_results(cli):
     code, out, _ = cli(*command, *flags, "--seeds=2", "--json")
     assert (code, json.loads(out)["rows"][0]["score"]) == (0, pytest.approx(EXPECTED["sweep"]))
     assert contents("sweep") == before
-    code, out, _ = cli(*command, *flags, "--seeds=3", "--json")
-    assert (code, len(json.loads(out)["rows"][0]["runs"])) == (0, 3)
-
-
-def test_runs_added_to_an_iov_sweep_keep_its_shared_reward():
-    settings = TINY | {"updates": 1, "algo": "ddpg", "eval_episodes": 1}
-    stored = {"format": 1, "asked": ["iov", settings], "summary": read("runs/iov/summary.json")}
-    Path("sweep/old.json").write_text(json.dumps(stored))
-    sweep({("old",): ("iov", settings), ("new",): ("iov", settings)}, Path("sweep"), workers=1)
-    assert read("sweep/new/world/task.json")["rewards"] == "shared"
+    code, _, error = cli(*command, *flags, "--seeds=3")
+    assert (code, "another release" in error, contents("sweep")) == (2, True, before)
 
 
 def test_an_audit_verifies_until_a_cell_is_changed(cli):

@@ -1,5 +1,6 @@
 """`ppmarl sweep`."""
 
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,10 +28,12 @@ ResumableFolder = Annotated[Path | None, Option(metavar="DIR", help="By default,
 @contextmanager
 def many_runs() -> Iterator[Callable[[int, int], None]]:
     """Gives a function that shows how many have finished."""
+    from ppmarl.federation.processes import Signalled, exiting_on
+
     try:
-        with only_results_on_stdout():
+        with only_results_on_stdout(), exiting_on(signal.SIGTERM):
             yield lambda done, runs: typer.echo(f"finished {done}/{runs}", err=True)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Signalled):
         typer.echo("interrupted; the same command resumes", err=True)
         raise typer.Exit(INTERRUPTED) from None
 

@@ -1,24 +1,26 @@
 """`ppmarl.compare`: random play, and one learner trained alone, privately and on pooled data."""
 
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ppmarl.algorithms import IN_THE_CLEAR
 from ppmarl.comparison.report import render_page
 from ppmarl.comparison.statistics import ARMS, Comparison, summarise
 from ppmarl.config import given_settings
-from ppmarl.errors import ConfigError, PpmarlError
+from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
 from ppmarl.runs.algorithms import PRIVATE, keys_used, load_algorithm
+from ppmarl.runs.fingerprint import random_play
+from ppmarl.runs.folder import exclusively
 from ppmarl.runs.planning import Plan, make_plan
 from ppmarl.runs.pools import Workers
+from ppmarl.runs.private import PrivateFolder
+from ppmarl.runs.results import FINGERPRINTS
 from ppmarl.runs.sweep import RunKey, repeatable_folder, sweep
 from ppmarl.runs.tasks import EnvSource
 from ppmarl.simulation.scoring import Score
-from ppmarl.simulation.simulator import random_actions
 from ppmarl.simulation.task import Settings
 from ppmarl.storage import fresh_folder, write_atomically
 
@@ -61,22 +63,28 @@ def compare(
         for arm, own in arms.items()
     }
     failures: dict[RunKey, PpmarlError] = {}
-    done = sweep(runs, Path(out), workers, progress, failures=failures, curves=True)
+    controls = [key for key in runs if key[0] != "private"]
+    done = sweep(
+        runs, Path(out), workers, progress, failures=failures, curves=True, derived=controls
+    )
     if not done:
         raise next(iter(failures.values()))
     results = {arm: [x for key, x in done.items() if key[0] == arm] for arm in ARMS}
     errors = {key[0]: str(error) for key, error in failures.items()}
+    random = _random_arm(plan, Path(out)) | {"actions": "random"}
     comparison = {
         "task": plan.task.spec.name,
         "algo": arms["private"]["algo"],
         "seeds": seeds,
         "score_label": plan.task.score_label,
-        **summarise(results | {"random": [_random_play(plan)]}, errors),
+        "first_seed": first,
+        **summarise(results | {"random": [random] * seeds}, errors),
         "out": str(out),
     }
     texts = {"json": json.dumps(comparison, indent=2), "html": render_page(comparison)}
-    for kind, text in texts.items():  # Curves and members' scores come from the task's raw data.
-        write_atomically(Path(out, f"comparison.{kind}"), text.encode(), private=True)
+    with exclusively(Path(out)):
+        for kind, text in texts.items():  # Curves and members' scores come from the raw data.
+            write_atomically(Path(out, f"comparison.{kind}"), text.encode(), private=True)
     return comparison
 
 
@@ -93,11 +101,16 @@ def _settings_by_arm(plan: Plan, given: Settings) -> dict[str, Settings]:
     return arms
 
 
-def _random_play(plan: Plan) -> Score:
+def _random_arm(plan: Plan, out: Path) -> Score:
     """On the episodes that score the trained arms."""
-    rng, agents = np.random.default_rng(0), plan.task.spec.agents
-    return plan.task.score(
-        lambda seen, *_: [random_actions(*each, rng) for each in zip(agents, seen, strict=True)],
-        plan.session.config.run.eval_episodes,
-        seed=0,
-    )
+    score = plan.task.score(random_play(plan.task), plan.session.config.run.eval_episodes, seed=0)
+    path = out / "comparison.json"
+    # The runs of 0.3.0 have no fingerprints, so only this arm can show a change.
+    if path.exists() and not PrivateFolder(out).holds(FINGERPRINTS):
+        earlier = json.loads(path.read_bytes())["arms"]["random"]["score"]
+        if not math.isclose(earlier, score["score"], rel_tol=1e-4):
+            raise RunFolderError(
+                f"the task has changed since {path} was made, as random play scores otherwise; "
+                "choose another --out"
+            )
+    return score

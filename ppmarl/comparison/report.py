@@ -41,6 +41,11 @@ def verdicts(comparison: Comparison) -> list[str]:
         )
     elif len(lines) > 1 and comparison["seeds"] > 1:
         lines.append("Pooling shows no clear gain here, so no share of it can be stated.")
+    for name, arm in comparison["arms"].items():
+        ways = enumerate(arm["actions"], comparison["first_seed"])
+        if seeds := [str(seed) for seed, way in ways if way == "sampled"]:
+            which = f"seed{'s' * (len(seeds) > 1)} {', '.join(seeds)}"
+            lines.append(f"The {name} arm was scored on sampled actions in {which}.")
     failed = {arm: x["error"] for arm, x in comparison["arms"].items() if "error" in x}
     return lines + [f"The {arm} arm could not run: {error}" for arm, error in failed.items()]
 
@@ -55,43 +60,66 @@ def tables(comparison: Comparison) -> list[Table]:
 
     arms, better = comparison["arms"], "higher" if comparison["higher_is_better"] else "lower"
     header = ["Arm", "Algorithm", f"Score ({better} is better)", "Steps", "CPU seconds", "MB sent"]
+    worst = min if comparison["higher_is_better"] else max
     members = [
         [
             name,
             *(f"{arms[arm]['agent_scores'][name]:.4g}" for arm in ("alone", "private")),
+            f"{worst(x[name] for x in arms['private']['agent_scores_by_seed']):.4g}",
             with_margin(own["gain"], own["interval"], "+.3g"),
             _finding(own),
         ]
         for name, own in comparison["member_gains"].items()
     ]
-    by_member = Table("Each member", ["Member", "Alone", "Private", "Gain", "Finding"], members)
+    columns = ["Member", "Alone", "Private", "Its worst seed", "Gain", "Finding"]
     team = Table("The team", header, [row(*each) for each in arms.items()])
-    return [team, by_member] if members else [team]
+    return [team, Table("Each member", columns, members)] if members else [team]
 
 
-def draw_curves(axes: Axes, comparison: Comparison) -> None:
-    """Each arm's mean over seeds, within a band from the lowest seed to the highest."""
-    for name, arm in comparison["arms"].items():
-        if curves := [np.transpose(curve) for curve in arm.get("curves", ()) if curve]:
-            steps = curves[0][0]
-            scores = np.array([np.interp(steps, *curve) for curve in curves])
-            axes.plot(steps, scores.mean(axis=0), color=_COLOURS[name], label=name)
-            axes.fill_between(
-                steps, scores.min(axis=0), scores.max(axis=0), color=_COLOURS[name], alpha=0.2, lw=0
-            )
-    axes.axhline(comparison["arms"]["random"]["score"], color="grey", ls="--", label="random")
-    axes.set(xlabel="Simulator steps", ylabel=comparison["score_label"])
+def draw_curve(axes: Axes, name: str, arm: Mapping[str, Any]) -> None:
+    """The mean over seeds, within a band from the lowest seed to the highest."""
+    if curves := [np.transpose(curve) for curve in arm.get("curves", ()) if curve]:
+        steps = curves[0][0]
+        scores = np.array([np.interp(steps, *curve) for curve in curves])
+        axes.plot(steps, scores.mean(axis=0), color=_COLOURS[name], label=name)
+        axes.fill_between(
+            steps, scores.min(axis=0), scores.max(axis=0), color=_COLOURS[name], alpha=0.2, lw=0
+        )
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
 
 
+def draw_scores(axes: Axes, comparison: Comparison) -> None:
+    """The table's scores and intervals, with a dot for each seed."""
+    arms = {name: arm for name, arm in comparison["arms"].items() if "error" not in arm}
+    for row, (name, arm) in enumerate(arms.items()):
+        colour = _COLOURS.get(name, "grey")
+        axes.plot(arm["interval"] or [], [row] * len(arm["interval"] or []), color=colour)
+        axes.plot(arm["score"], row, "D", color=colour, gid=name)
+        for score, way in zip(arm.get("scores", ()), arm["actions"], strict=False):
+            fill = "none" if way == "sampled" else colour
+            axes.plot(score, row + 0.25, "o", ms=4, color=colour, mfc=fill)
+    axes.set_yticks(range(len(arms)), list(arms))
+    better = "higher" if comparison["higher_is_better"] else "lower"
+    axes.set(
+        xlabel=f"{comparison['score_label']} ({better} is better)", ylim=(len(arms) - 0.4, -0.5)
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+
+
 def render_page(comparison: Comparison) -> str:
-    figure = Figure(figsize=(7, 3.8), layout="constrained")
-    draw_curves(axes := figure.subplots(), comparison)
-    axes.legend(frameon=False)
+    """Curves include exploration, which costs each arm differently, so they share no scale."""
+    scores, curves = (Figure(figsize=(7, 2.4), layout="constrained") for _ in range(2))
+    draw_scores(scores.subplots(), comparison)
+    trained = {name: arm for name, arm in comparison["arms"].items() if "curves" in arm}
+    for place, (name, arm) in enumerate(trained.items(), 1):
+        axes = curves.add_subplot(1, len(trained), place, title=name, xlabel="Simulator steps")
+        draw_curve(axes, name, arm)
+        axes.set_ylabel(comparison["score_label"] if place == 1 else "")
     return page_template("ppmarl.comparison", "page.html").render(
         comparison,
         verdicts=verdicts(comparison),
         tables=tables(comparison),
-        curves=png_base64(figure, dpi=130),
+        scores=png_base64(scores, dpi=130),
+        curves=png_base64(curves, dpi=130),
     )

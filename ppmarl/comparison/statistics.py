@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from ppmarl.runs.sweep import Summary, estimate
+from ppmarl.runs.results import Summary
+from ppmarl.runs.sweep import estimate
 
-FORMAT = 1
+FORMAT = 2
 ARMS = ("random", "alone", "private", "pooled")
 Comparison = dict[str, Any]
 Interval = list[float] | None
@@ -62,19 +63,23 @@ def _by_member(runs: Sequence[Summary]) -> dict[str, list[float]]:
 
 def _arm(runs: Sequence[Summary]) -> dict[str, Any]:
     first, (score, margin) = runs[0], estimate([run["score"] for run in runs])
-    members = {name: float(np.mean(own)) for name, own in _by_member(runs).items()}
     if "algo" not in first:  # Nothing was trained, so only the episodes vary.
-        error = first["standard_error"]
+        score, error = first["score"], first["standard_error"]
         margin = error and float(stdtrit(first["episodes"] - 1, 0.975)) * error
-        return {"score": score, "interval": _around(score, margin), "agent_scores": members}
+    arm = {
+        "score": score,
+        "interval": _around(score, margin),
+        "agent_scores": {name: float(np.mean(own)) for name, own in _by_member(runs).items()},
+        "agent_scores_by_seed": [run.get("agent_scores", {}) for run in runs],
+        "actions": [run["actions"] for run in runs],
+    }
+    if "algo" not in first:
+        return arm
     costs = {
         "cpu_seconds": estimate([run["cpu_seconds"] for run in runs]),
         "bytes": estimate([run["bytes_per_update"] * run["updates"] for run in runs]),
     }
-    return {
-        "score": score,
-        "interval": _around(score, margin),
-        "agent_scores": members,
+    return arm | {
         "algo": first["algo"],
         "scores": [run["score"] for run in runs],
         "steps": first["steps"],
@@ -92,6 +97,7 @@ def summarise(results: Mapping[str, Sequence[Summary]], errors: Mapping[str, str
     scores = {arm: [run["score"] for run in runs] for arm, runs in whole.items()}
     members = {arm: _by_member(runs) for arm, runs in whole.items()}
     failed: dict[str, Any] = {"score": None, "interval": None, "agent_scores": {}}
+    failed |= {"agent_scores_by_seed": [], "actions": []}
     return {
         "format": FORMAT,
         "higher_is_better": higher,

@@ -13,12 +13,22 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
+_LONGEST_FOLDER = 70  # Python adds 32 bytes, and macOS allows 103.
 
 
 def start_process(job: Callable[[], object]) -> BaseProcess:
     """It is no daemon, as a daemon cannot start workers of its own."""
-    process = CONTEXT.Process(target=_run_until_orphaned, args=(job,))
-    process.start()
+    return _started(CONTEXT.Process(target=_run_until_orphaned, args=(job,)))
+
+
+def _started(process: BaseProcess) -> BaseProcess:
+    """The fork server's socket goes in a temporary folder, and a socket's path must be short."""
+    usual = tempfile.gettempdir()
+    tempfile.tempdir = usual if len(os.fsencode(usual)) <= _LONGEST_FOLDER else "/tmp"
+    try:
+        process.start()
+    finally:
+        tempfile.tempdir = usual
     return process
 
 
@@ -36,7 +46,7 @@ def temporary_folder() -> Iterator[Path]:
     """If this process is killed, another deletes the folder."""
     with tempfile.TemporaryDirectory() as folder:
         cleaner = CONTEXT.Process(target=_delete_when_orphaned, args=(folder,), daemon=True)
-        cleaner.start()
+        _started(cleaner)
         try:
             yield Path(folder)
         finally:

@@ -27,6 +27,8 @@ class Actor(nn.Module):
         self.moments = RunningMoments(spec.observation)
         self.clamps = False
         """Outliers are cut off, not compressed, as 0.2.0 trained it. Rescaling ends this."""
+        self.masked = False
+        """A mask has ruled out some action, so without masks it would take illegal ones."""
         for name, values in zip(("shift", "scale"), self.moments.shift_and_scale(), strict=True):
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32))
 
@@ -38,8 +40,12 @@ class Actor(nn.Module):
         self.scale.copy_(self.tensor(scale))
         self.clamps = False
 
+    def notice_masks(self, observations: Array) -> None:
+        self.masked = self.masked or not observations[..., self._feature_width :].all()
+
     def standardise(self, observations: Array) -> None:
         """Count these among all that it has observed, and scale its inputs by them."""
+        self.notice_masks(observations)
         if not describer(self.network):
             self.moments.add(observations)
             self.rescale(*self.moments.shift_and_scale())

@@ -27,7 +27,7 @@ from ppmarl.storage import PARTIAL_SUFFIX, Migration, read_state, write_atomical
 
 FORMAT = 3
 CHECKPOINT_FORMAT = 3
-POLICY_FORMAT = 2
+POLICY_FORMAT = 3
 RECORD, SITES = "federation.json", "sites"
 """In a party's own folder, and in a rehearsal's."""
 _MANIFEST, _LOCK = "run.json", ".lock"
@@ -67,8 +67,9 @@ def exclusively(folder: Path) -> Iterator[None]:
 
 
 def holds_other_files(folder: Path, first_file: str) -> bool:
-    """Anything but what a kill could leave before `first_file` was written."""
-    return bool({path.name for path in folder.glob("*")} - {_LOCK, first_file + PARTIAL_SUFFIX})
+    """Anything but what macOS leaves, or a kill before `first_file` was written."""
+    names = {path.name for path in folder.glob("*") if not path.name.startswith("._")}
+    return bool(names - {_LOCK, ".DS_Store", first_file + PARTIAL_SUFFIX})
 
 
 class RunFolder:
@@ -233,4 +234,5 @@ class RunFolder:
     def read_policy(self, party: str, *, best: bool = False) -> State:
         if not (path := self._policy_path(party, best)).exists() and best:
             raise RunFolderError(f"{self.path} kept no best policy; train with eval_every for one")
-        return read_state(path, "policy", POLICY_FORMAT, {1: policy_from_1})
+        earlier: dict[int, Migration] = {1: policy_from_1, 2: dict}
+        return {"masked": False} | read_state(path, "policy", POLICY_FORMAT, earlier)

@@ -1,16 +1,20 @@
 """The updates of one process's parties, and what they leave in its run folder."""
 
 import functools
+import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import msgspec
+import psutil
 import torch
 from msgspec.structs import replace
 
 import ppmarl
-from ppmarl.errors import ConfigError
+from ppmarl.arrays import Array, State
+from ppmarl.buffers.rollout import row_bytes
+from ppmarl.errors import ConfigError, DivergenceError, PpmarlError, TaskError
 from ppmarl.nn.actor import to_array
 from ppmarl.privacy.incidents import Incident
 from ppmarl.protocol.driver import Remote
@@ -28,13 +32,15 @@ from ppmarl.runs.provenance import provenance
 from ppmarl.runs.quality import GAIN, GAIN_ERROR, Gain, LogGain
 from ppmarl.runs.statement import Statement, make_statement
 from ppmarl.simulation.processes import cpu_seconds
-from ppmarl.simulation.scoring import Score
+from ppmarl.simulation.scoring import Act, Score
 from ppmarl.storage import write_atomically
 from ppmarl.team.critics import CriticSettings
 
 Report = Callable[[Progress], None] | None
 _WORLD_STREAM, _TORCH_STREAM = 10, 11
 _GAIN_ESTIMATES = 10
+_SAVE_SECONDS = 10.0
+_WORK_PER_SAVE = 50  # A large state is saved less often, so that saving takes 2% of the time.
 
 
 class Training:
@@ -54,6 +60,8 @@ class Training:
         self._federated, self.best = remote is not None, dict[str, Any]()
         if self.settings.tensorboard:
             summary_writer()
+        self._check_memory(agents if remote else range(len(self.session.addresses)))
+        self._next_save = time.monotonic() + _SAVE_SECONDS
         simulator = None
         if plan.task.simulated and not (remote and remote.coordinates):
             seed = self.session.seed(_WORLD_STREAM) if self.session.repeatable else None
@@ -65,6 +73,10 @@ class Training:
         }
         self.ledgers = list(ledgers.values())
         self.parties = Parties(plan, ledgers, simulator, remote)
+        logs = zip(self.parties.agents, plan.task.logs, strict=False)
+        self._checksums = {WORLD: plan.task.checksum} | {x.name: log.checksum for x, log in logs}
+        """Of each party's own data. One would confirm a guess, so nobody else keeps it."""
+        self._actors = {agent.name: agent.learner.actor for agent in self.parties.agents}
         self._home = next(iter(self.parties.parties)) if remote else WORLD
         """The party that owns the task here."""
         self.scored = not (
@@ -81,6 +93,16 @@ class Training:
         self.gains: dict[str, Gain] = {}
         """On logs, each agent's own estimate of its policy's worth, if this update made one."""
 
+    def _check_memory(self, agents: Collection[int]) -> None:
+        steps = max(self.settings.steps_per_update, self.plan.warm_up_steps)
+        rows = steps * self.settings.copies * (not self.session.task.logged_steps)
+        needed = rows * sum(row_bytes(self.session.task.agents[x]) for x in agents)
+        if needed > (there := psutil.virtual_memory().total):
+            raise ConfigError(
+                f"a rollout of {rows:,} steps needs {needed / 1e9:,.1f} GB, and this machine has "
+                f"{there / 1e9:,.1f} GB; lower copies or steps_per_update"
+            )
+
     def _inherit(self, origin: Origin) -> None:
         for agent in self.parties.agents:
             if carried := self.plan.carried(agent.index):
@@ -93,10 +115,13 @@ class Training:
         for name, party in self.parties.parties.items():
             from_1 = functools.partial(checkpoint_from_1, self.session, name, self._federated)
             state = self.folder.read_checkpoint(name, checkpoint.update, from_1)
+            if state.get("checksum", checksum := self._checksums.get(name)) != checksum:
+                data = "the trace has" if name == WORLD else "the logs have"
+                raise ConfigError(f"cannot resume: {data} changed since the run began")
             if name == WORLD:
-                if state["checksum"] != self.plan.task.checksum:
-                    raise ConfigError("cannot resume: the trace has changed since the run read it")
                 self.best = state.get("best", {})
+            elif name in self._actors:
+                self._actors[name].masked = state.get("masked", False)
             party.load_state_dict(state)
         self.parties.meter.load_state_dict(checkpoint.meter)
         self.update = checkpoint.update
@@ -119,24 +144,52 @@ class Training:
                 parties.collect(self.plan.warm_up_steps)
                 self._save()
             while self.update < self.last_update and self._can_afford_more() and not stop():
-                self.update += 1
-                with parties.meter.wall:
-                    self._reseed_torch()
-                    parties.collect(settings.steps_per_update)
-                    self._exchange()
-                progress = self._progress()
-                if self.scored and settings.eval_every and self.update % settings.eval_every == 0:
-                    with self.scoring() as score:
-                        progress = progress._replace(eval_score=score.get("score"))
-                self._estimate_gains()
-                curves.add(progress, {agent.name: agent.losses for agent in parties.agents})
-                if report:
-                    report(progress)
-                if (due := self.update % settings.checkpoint_every == 0) or self.gains:
+                self._advance()
+                with self._saving_on(Exception):
+                    self._record(curves, report)
+                # A federation's parties must all save at the same updates.
+                overdue = not self._federated and time.monotonic() > self._next_save
+                if (due := overdue or self.update % settings.checkpoint_every == 0) or self.gains:
                     curves.flush()
                 if due:
-                    self._save()
-            self._save()
+                    with self._saving_on(TaskError, playing=False):
+                        self._save()
+            with self._saving_on(TaskError, playing=False):
+                self._save()
+
+    def _advance(self) -> None:
+        """A simulator fails before any agent has learned from its steps, so those are whole."""
+        with self.parties.meter.wall:
+            self._reseed_torch()
+            with self._saving_on(TaskError, playing=False):
+                self.parties.collect(self.settings.steps_per_update)
+            self.update += 1
+            self._exchange()
+
+    def _record(self, curves: Curves, report: Report) -> None:
+        progress, every = self._progress(), self.settings.eval_every
+        if self.scored and every and self.update % every == 0:
+            with self.scoring() as score:
+                progress = progress._replace(eval_score=score.get("score"))
+        self._estimate_gains()
+        curves.add(progress, {agent.name: agent.losses for agent in self.parties.agents})
+        if report:
+            report(progress)
+
+    @contextmanager
+    def _saving_on(self, kind: type[Exception], *, playing: bool = True) -> Iterator[None]:
+        """Unless `playing`, the episodes under way are lost, and a resumed run starts others."""
+        world = self.parties.world
+        counts = {"steps": world.steps, "episodes": world.episodes} if world else None
+        try:
+            yield
+        except kind as error:
+            unfit = isinstance(error, DivergenceError | MemoryError)  # Saving copies the state.
+            if self.update and not (self._federated or unfit):
+                self._save(None if playing else counts)
+                if isinstance(error, PpmarlError):
+                    error.args = (f"{error}; --resume continues from update {self.update}",)
+            raise
 
     def _estimate_gains(self) -> None:
         self.gains, logs, agents = {}, self.plan.task.logs, self.parties.agents
@@ -175,7 +228,7 @@ class Training:
             ways = self.plan.algorithm.sampled_scoring(self.session.config, self.session.task)
             task, scores = self.plan.task, {}
             for sampled in ways:
-                act = parties.asking(world, sampled)
+                act = functools.partial(self._act, parties.asking(world, sampled))
                 scores[sampled] = task.score(act, settings.eval_episodes, 0, settings.workers)
             sign = 1 if scores[ways[0]]["higher_is_better"] else -1
             # The first way stands, unless another beats it by more than chance would.
@@ -192,6 +245,12 @@ class Training:
             parties.run("scoring", [(world, world.dismiss(Scored(sampled, best)))])
         self._write_policies(best=any(agent.verdict.best for agent in parties.agents))
 
+    def _act(self, ask: Act, seen: list[Array], present: Array, starting: Array) -> list[Array]:
+        """Under DP-SGD an actor may learn that it has masks only from unprotected episodes."""
+        for actor, rows in zip(self._actors.values(), seen, strict=False):
+            actor.notice_masks(rows)
+        return ask(seen, present, starting)
+
     def _prepare_folder(self) -> None:
         folder = self.folder
         folder.open_run(self.manifest, self._home, self.plan.task.arguments)
@@ -204,7 +263,7 @@ class Training:
 
     def _reseed_torch(self) -> None:
         """For users' modules that draw from torch's own generator, as dropout does."""
-        seed = self.session.private_seed(_TORCH_STREAM, self.update)
+        seed = self.session.private_seed(_TORCH_STREAM, self.update + 1)
         torch.default_generator.manual_seed(seed % 2**63)
 
     def _can_afford_more(self) -> bool:
@@ -217,26 +276,38 @@ class Training:
             self.update, self.settings.updates, *played, round(self.cpu_seconds, 3), sent
         )
 
-    def _save(self) -> None:
-        folder, parties = self.folder, self.parties
+    def _save(self, world: State | None = None) -> None:
+        """`world` stands in for the state of one whose simulator has failed."""
+        folder, parties, began = self.folder, self.parties, time.monotonic()
         checkpoint = self.manifest.checkpoint
         if not checkpoint or checkpoint.update != self.update:
             checkpoint = Checkpoint(self.update, self.cpu_seconds, parties.meter.state_dict())
-            self.manifest = replace(self.manifest, checkpoint=checkpoint)
-            states = {name: party.state_dict() for name, party in parties.parties.items()}
-            if parties.world:  # A checksum would confirm a guess, so only the world keeps it.
-                states[WORLD] |= {"checksum": self.plan.task.checksum, "best": self.best}
-            folder.commit(self.manifest, self.update, states)
+            states = {
+                name: world if world and name == WORLD else party.state_dict()
+                for name, party in parties.parties.items()
+            }
+            for name, state in states.items():
+                state["checksum"] = self._checksums.get(name)
+                if name == WORLD:
+                    state["best"] = self.best
+                elif name in self._actors:
+                    state["masked"] = self._actors[name].masked
+            manifest = replace(self.manifest, checkpoint=checkpoint)
+            folder.commit(manifest, self.update, states)
+            self.manifest = manifest
         folder.drop_other_checkpoints(parties.parties, self.worth_keeping(checkpoint))
         self._write_policies(best=False)
         for name, rows in (parties.coordinator.tables() if parties.coordinator else {}).items():
             write_csv(folder.path / COORDINATOR / name, rows)
+        now = time.monotonic()
+        self._next_save = now + max(_SAVE_SECONDS, _WORK_PER_SAVE * (now - began))
 
     def _write_policies(self, *, best: bool) -> None:
         for agent in self.parties.agents:
             actor = agent.learner.actor
             weights = {name: to_array(x) for name, x in actor.state_dict().items()}
             policy = {"weights": weights, "sampled": agent.verdict.sampled, "clamps": actor.clamps}
+            policy["masked"] = actor.masked
             for as_best in {False, best}:
                 self.folder.write_policy(agent.name, policy, best=as_best)
 

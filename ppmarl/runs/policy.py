@@ -16,6 +16,7 @@ from ppmarl.nn.networks import FederatedQ
 from ppmarl.protocol.session import agent_address
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.planning import make_architecture, stored_config
+from ppmarl.simulation.spaces import MASK_KEY
 from ppmarl.simulation.teams import Teams
 
 ModuleSource = str | Callable[..., nn.Module] | None
@@ -60,11 +61,24 @@ class Policy:
         """Pass `infos` too if the environment puts its action masks there."""
         specs = {key: self.actor(str(key)).spec for key in observations}
         flat = {
-            spec.name: spec.flatten_observations([observations[key]], [(infos or {}).get(key)])
+            spec.name: self.flatten(spec.name, observations[key], (infos or {}).get(key))
             for key, spec in specs.items()
         }
         actions = self.act(flat)
         return {key: spec.unflatten_actions(actions[spec.name])[0] for key, spec in specs.items()}
+
+    def flatten(self, name: str, observation: Any, info: Any) -> Array:
+        """One agent's observation and mask, as the row that `act` takes."""
+        actor = self.actor(name)
+        given = any(
+            isinstance(x, dict) and x.get(MASK_KEY) is not None for x in (observation, info)
+        )
+        if actor.masked and not given:
+            raise TaskError(
+                f"{name} was trained with action masks, and would act illegally without one; "
+                f"pass its info too, with the mask under {MASK_KEY!r}"
+            )
+        return actor.spec.flatten_observations([observation], [info])
 
     def actor(self, name: str) -> Actor:
         """One agent's actor, as a torch module."""
@@ -154,6 +168,7 @@ def load_policy(
                 raise RunFolderError(
                     f"{spec.name}'s weights do not fit its actor: {error}"
                 ) from error
-            actor.clamps, sampled = stored["clamps"], stored["sampled"]
+            actor.clamps, actor.masked = stored["clamps"], stored["masked"]
+            sampled = stored["sampled"]
             actors.append(actor)
     return make_policy(actors, manifest.teams, sampled)

@@ -2,16 +2,20 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import cloudpickle
 
 from ppmarl.errors import ConfigError, PpmarlError
+from ppmarl.runs.interrupts import exit_when_saved
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
@@ -31,9 +35,16 @@ def in_parallel(
     return _on_processes(function, jobs, count)
 
 
-def _print_to_stderr() -> None:
-    """The parent's stdout is for results, and environments print what they like."""
-    sys.stdout = sys.stderr
+def _start_worker(lifeline: Connection) -> None:
+    """It lives until its parent closes the other end of `lifeline`, or dies."""
+
+    def watch() -> None:
+        lifeline.poll(None)
+        exit_when_saved()
+
+    sys.stdout = sys.stderr  # The parent's is for results, and environments print what they like.
+    signal.signal(signal.SIGINT, lambda *_: None)  # The parent hears Ctrl-C too.
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _unpacked(function: Callable[..., Result], arguments: bytes) -> Result:
@@ -44,17 +55,30 @@ def _unpacked(function: Callable[..., Result], arguments: bytes) -> Result:
 def _on_processes(
     function: Callable[..., Result], jobs: Mapping[Key, tuple[Any, ...]], count: int
 ) -> Iterator[tuple[Key, Result]]:
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _print_to_stderr)
-    try:
-        keys = {
-            pool.submit(_unpacked, function, cloudpickle.dumps(arguments)): key
-            for key, arguments in jobs.items()
-        }
-        yield from ((keys[future], future.result()) for future in as_completed(keys))
-    except BrokenProcessPool as error:
-        raise PpmarlError("a worker was killed; the same command resumes") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """Each worker is a pool of one: a larger pool queues jobs beyond recall, and when one of its
+    workers ends, it stops the others before they have saved."""
+    context, waiting = multiprocessing.get_context("spawn"), list(jobs)[::-1]
+    lifeline, held = context.Pipe(duplex=False)
+    idle = [ProcessPoolExecutor(1, context, _start_worker, (lifeline,)) for _ in range(count)]
+    running: dict[Future[Result], tuple[Key, ProcessPoolExecutor]] = {}
+    with lifeline, held, ExitStack() as pools:
+        for pool in idle:
+            pools.enter_context(pool)
+        try:
+            while waiting or running:
+                while waiting and idle:
+                    key, pool = waiting.pop(), idle.pop()
+                    arguments = cloudpickle.dumps(jobs[key])
+                    running[pool.submit(_unpacked, function, arguments)] = key, pool
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    key, pool = running.pop(future)
+                    idle.append(pool)
+                    yield key, future.result()
+        except BrokenProcessPool as error:
+            raise PpmarlError("a worker was killed; the same command resumes") from error
+        finally:
+            if running:
+                held.close()
 
 
 def _alone(function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:

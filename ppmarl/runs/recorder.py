@@ -46,7 +46,7 @@ class Recorder:
         """An action for this observation, as the environment takes it."""
         name = self.spec.name
         if self._policy:  # It sees every step, so that one with memory misses none.
-            flat = self._policy.actor(name).spec.flatten_observations([observation], [info])
+            flat = self._policy.flatten(name, observation, info)
             chosen = self._policy.act({name: flat}, starting=np.array([self._starting]))[name]
             self._starting = False
             if self._rng.uniform() >= self._exploration:

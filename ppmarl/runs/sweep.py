@@ -1,4 +1,4 @@
-"""Many runs, and their means. Finished runs are never repeated."""
+"""Many runs, and their means. A finished run is reused while nothing behind it has changed."""
 
 import hashlib
 import itertools
@@ -15,17 +15,16 @@ from scipy.special import stdtrit
 from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
 from ppmarl.protocol.party import WORLD
 from ppmarl.runs.algorithms import settings_for
+from ppmarl.runs.fingerprint import DATA, Fingerprints
+from ppmarl.runs.folder import exclusively
 from ppmarl.runs.metrics import read_curve
-from ppmarl.runs.migrations import arguments_from_1
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.pools import Workers, in_parallel
-from ppmarl.runs.private import PrivateFolder, with_public_arguments
-from ppmarl.runs.tasks import EnvSource, name_of
+from ppmarl.runs.private import PrivateFolder
+from ppmarl.runs.results import Outcome, Results, Summary
+from ppmarl.runs.tasks import EnvSource
 from ppmarl.runs.training import train
-from ppmarl.storage import write_atomically
 
-FORMAT = 2
-Summary = dict[str, Any]
 RunKey = tuple[Any, ...]
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 100
@@ -60,14 +59,16 @@ def finish_run(env: str, out: Path, settings: Mapping[str, Any]) -> Summary:
 
 def _finish_for_sharing(
     env: EnvSource, out: Path, settings: Mapping[str, Any], curves: bool
-) -> tuple[Summary, list[str], Sequence[str]] | PpmarlError:
-    """The summary, the names of the task's public arguments, and those of its private scores."""
+) -> Outcome | PpmarlError:
     try:
         run = train(env, out=out, resume=True, **settings)
     except PpmarlError as error:
         return error
     summary = run.summary | ({"curve": _coarse_curve(run.path / WORLD)} if curves else {})
-    return summary, list(run.task.public_arguments), ("curve", *run.task.private_scores)
+    task = run.task
+    return Outcome(
+        summary, [*task.public_arguments], ("curve", *task.private_scores), task.checksum
+    )
 
 
 def _coarse_curve(folder: Path) -> list[list[float]]:
@@ -99,69 +100,45 @@ def sweep(
     *,
     failures: dict[RunKey, PpmarlError] | None = None,
     curves: bool = False,
+    derived: Collection[RunKey] = (),
 ) -> dict[RunKey, Summary]:
     """{key: (task, settings)} -> {key: summary}. A run's folder is named after its key.
 
     Each result is written here as it arrives, so a cluster's workers need not share this disk.
     Given `failures`, a run that fails is noted there, and the others go on.
+    The settings of `derived` runs follow from the others' and from the release's defaults.
     """
-    jobs = {}
-    asked = {key: json.loads(json.dumps(run, default=_as_text)) for key, run in runs.items()}
-    results = {key: Path(f"{run_folder(out, key)}.json") for key in runs}
-    stored = {key: _read_result(path, asked[key]) for key, path in results.items() if path.exists()}
-    done = {key: summary for key, (summary, _) in stored.items()}
-    begun_in_1 = any(found == 1 for _, found in stored.values())
-    for key, (env, settings) in runs.items():
-        if key in done:
-            continue
-        # Runs that are added to an old sweep must play the task that its other runs played.
-        if begun_in_1 and (kept := arguments_from_1(str(env), settings.get("env_args", {}))):
-            settings = {**settings, "env_args": kept}
-        jobs[key] = env, run_folder(out.absolute(), key), settings, curves
-    for key, outcome in in_parallel(_finish_for_sharing, jobs, workers):
-        if isinstance(outcome, PpmarlError):
-            if failures is None:
-                raise outcome
-            failures[key] = outcome
-            continue
-        summary, public, private_scores = outcome
-        out.mkdir(parents=True, exist_ok=True)
-        env, settings = asked[key]
-        whole = {"asked": asked[key], "summary": summary}
-        shared = {
-            "asked": [env, with_public_arguments(settings, public)],
-            "summary": {name: x for name, x in summary.items() if name not in private_scores},
+    folders, fingerprints = {key: run_folder(out, key) for key in runs}, Fingerprints()
+    results = Results(out, {folders[key].name: run for key, run in runs.items()})
+    now = {folders[key].name: fingerprints.of(*run) for key, run in runs.items()}
+
+    def stored() -> dict[RunKey, Summary]:
+        found = results.read(now, [folders[key].name for key in derived])
+        return {key: found[x.name] for key, x in folders.items() if x.name in found}
+
+    if len(done := stored()) == len(runs):
+        return done
+    with exclusively(out):
+        done = stored()
+        results.begin(now)
+        jobs = {
+            key: (env, folders[key].absolute(), settings, curves)
+            for key, (env, settings) in runs.items()
+            if key not in done
         }
-        if shared != whole:
-            PrivateFolder(out).write(results[key].name, whole)
-        result = {"format": FORMAT, **shared, "abridged": shared != whole}
-        write_atomically(results[key], json.dumps(result).encode())
-        done[key] = summary
-        if progress:
-            progress(len(done), len(runs))
+        for key, outcome in in_parallel(_finish_for_sharing, jobs, workers):
+            if isinstance(outcome, PpmarlError):
+                if failures is None or isinstance(outcome, RunFolderError):
+                    raise outcome
+                failures[key] = outcome
+                continue
+            if outcome.checksum != now[folders[key].name][DATA]:
+                raise RunFolderError(f"{DATA} changed during the runs; choose another --out")
+            results.write(folders[key].name, outcome)
+            done[key] = outcome.summary
+            if progress:
+                progress(len(done), len(runs))
     return {key: done[key] for key in runs if key in done}
-
-
-def _as_text(value: Any) -> str:
-    """A function's own text holds its address, which differs in the next process."""
-    return name_of(value) if callable(value) else str(value)
-
-
-def _read_result(path: Path, asked: Any) -> tuple[Summary, int]:
-    """The summary, and the format that it was stored in."""
-    try:
-        result = json.loads(path.read_bytes())
-        if (found := result["format"]) not in (1, FORMAT):
-            raise ValueError(f"format {found}")
-        if result.get("abridged"):
-            result = PrivateFolder(path.parent).read(path.name)
-        stored = result["asked"]
-        summary: Summary = result["summary"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise RunFolderError(f"{path} is not a sweep's result: {error!r}") from error
-    if stored != asked:
-        raise RunFolderError(f"{path} is the result of {stored}; choose another --out")
-    return summary, found
 
 
 def sweep_grid(

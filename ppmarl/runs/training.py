@@ -58,7 +58,7 @@ def train(
     if resume and out is None:
         raise ConfigError("resume needs out, the folder of the run to continue")
     folder = RunFolder(out if out is not None else new_folder_name(env))
-    with ExitStack() as stack:
+    with _within_memory(), ExitStack() as stack:
         if resuming := folder.holds_run:
             stack.enter_context(folder.claimed(resume=resume))
         origin, given = Origin(start_from) if start_from else None, given_settings(settings, config)
@@ -79,6 +79,18 @@ def train(
         actors = [agent.learner.actor.cpu() for agent in agents]
         policy = make_policy(actors, plan.session.teams, summary.get("actions") == "sampled")
         return Run(folder.path, summary, statement, policy, plan.task)
+
+
+@contextmanager
+def _within_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:  # NumPy's and torch's.
+        if not re.search("Unable to allocate|can't allocate memory", str(error)):
+            raise
+        raise ConfigError(
+            f"out of memory ({error}); lower copies, steps_per_update or rows"
+        ) from error
 
 
 def _with_heirs(plan: Plan, given: Mapping[str, Any]) -> Plan:

@@ -5,7 +5,7 @@ import json
 from matplotlib.figure import Figure
 from run import RESULTS, TASKS
 
-from ppmarl.comparison.report import draw_curves, with_margin
+from ppmarl.comparison.report import draw_curve, with_margin
 from ppmarl.comparison.statistics import ARMS
 
 results = json.loads(RESULTS.read_text())
@@ -29,7 +29,10 @@ for name in names:
 rows = -(-len(names) // 3)
 figure = Figure(figsize=(10.5, 2.7 * rows), layout="constrained")
 for place, name in enumerate(names, 1):
-    draw_curves(axes := figure.add_subplot(rows, 3, place), results[name])
-    axes.set(title=name, ylabel="Mean return")
+    axes, arms = figure.add_subplot(rows, 3, place), results[name]["arms"]
+    for arm, own in arms.items():
+        draw_curve(axes, arm, own)
+    axes.axhline(arms["random"]["score"], color="grey", ls="--", label="random")
+    axes.set(title=name, xlabel="Simulator steps", ylabel="Mean return")
 figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
 figure.savefig(RESULTS.with_name("curves.png"), dpi=90)
