@@ -29,7 +29,8 @@ from ppmarl.schemes import (
 from ppmarl.schemes.ckks import CKKS
 from ppmarl.schemes.ckks.context import Packet
 from ppmarl.schemes.ckks.parameters import choose_parameters
-from ppmarl.schemes.conformance.rig import Rig
+from ppmarl.schemes.conformance import behaviour, secrecy
+from ppmarl.schemes.conformance.rig import Fault, Rig
 from ppmarl.schemes.guarded import GuardedEvaluator, GuardedKey, total
 from ppmarl.schemes.paillier import Packing, Paillier
 from ppmarl.schemes.plain import Plain, PlainHolder
@@ -58,7 +59,11 @@ def hide(key, evaluator, values):
 )
 def test_built_in_schemes_pass_the_kit(scheme):
     report = check_scheme(scheme)
-    assert bool(report.skipped) == (scheme.name == "none")
+    skipped = {"ckks": [], "secagg": ["clean replies"], "paillier": ["collusion", "checked sums"]}
+    assert report.skipped == skipped.get(scheme.name, list(secrecy.CHECKS))
+    assert sorted(report.passed + report.skipped) == sorted(behaviour.CHECKS | secrecy.CHECKS)
+    if scheme.name == "ckks":  # Its masks do not survive a product.
+        assert report.notes["collusion"] == report.notes["checked sums"] == "only for sums"
     assert {cost.operation for cost in report.costs} >= {"encrypt", "add", "decrypt"}
 
 
@@ -135,6 +140,20 @@ class Overclaiming(Adding):
         self.protection = lambda workload, members: Protection(**claims)
 
 
+class OverclaimingPads(Padded):
+    def protection(self, workload, members):
+        return Protection(colluders=1)
+
+
+class OverclaimingMasks(Masking):
+    def protection(self, workload, members):
+        return Protection(hides_results=False, colluders=members - 1)
+
+
+class OverclaimingQuorum(TwoToRead):
+    security_bits, capabilities = 128, frozenset({Capability.ADD})
+
+
 def leaking_add(a, b, kept=[]):  # noqa: B006
     kept.append(mmap.mmap(-1, 100_000))  # Not malloc, which could reuse what other tests freed.
     kept[-1].write(bytes(100_000))
@@ -160,6 +179,13 @@ BROKEN = [
     (Masking(hides_results=True), "hidden results", "can read the total"),
     (MaskingByPosition(), "dropouts", "KeyError"),
     (Overclaiming(colluders=1), "collusion", "open an upload"),
+    (
+        OverclaimingPads(lambda x: f"{x.round} {x.label} {x.sender}"),
+        "collusion",
+        "as the sum of a team of one",
+    ),
+    (OverclaimingMasks(), "collusion", "with zeros from the colluders"),
+    (OverclaimingQuorum(), "collusion", "fewer holders than the quorum"),
     (Overclaiming(checks_sums=True), "checked sums", "without one upload"),
 ]
 
@@ -172,9 +198,25 @@ def test_the_kit_names_each_fault(scheme, check, words):
 
 
 def test_pairwise_masking_passes_the_kit_and_its_statement_admits_the_total(train):
-    assert "collusion" in check_scheme(Masking()).passed
+    report = check_scheme(Masking())
+    assert "collusion" in report.passed
+    assert report.skipped == ["hidden results", "checked sums", "clean replies"]
     statement = (train(scheme=Masking()).path / "privacy.txt").read_text()
     assert "The coordinator reads each total" in " ".join(statement.split())
+
+
+def test_a_shared_key_forges_the_other_members_zeros_where_a_holder_knows_its_team():
+    class Fixed(OverclaimingPads):
+        def key_holder(self, workload, public, secret):
+            holder = super().key_holder(workload, public, secret)
+            holder.unpadded = lambda words: (
+                words - sum(holder.pad(holder.exchange, x, words.size) for x in range(3))
+            )
+            return holder
+
+    scheme = Fixed(lambda x: f"{x.round} {x.label} {x.sender}")
+    with pytest.raises(Fault, match="zeros in every other member's name"):
+        secrecy.collusion(Rig(scheme, Workload(2.0, (Term(6.0),), 512)))
 
 
 def test_training_checks_a_plug_in_before_it_claims_anything(train, tmp_path):
@@ -356,7 +398,8 @@ def test_the_example_plug_in_installs_passes_and_trains_beside_a_broken_one(
     code, _, errors = cli("train", "drone", "--scheme", "broken")
     assert (code, "use --scheme ckks" in errors) == (2, True)
     code, printed, errors = cli("schemes", "check", "bfv")
-    assert (code, "no secret in the evaluator" in printed) == (0, True), errors
+    assert (code, "no secret in the evaluator  passed" in printed) == (0, True), errors
+    assert "collusion skipped: the scheme does not claim" in " ".join(printed.split())
     flags = tiny_flags(updates=2, release_every=2)
     _, printed, errors = cli(
         "train", "drone", "--scheme", "bfv", "--critic", "linear", "--json", *flags

@@ -67,8 +67,10 @@ def check(name: Annotated[str, typer.Argument(metavar="NAME")], as_json: JsonFla
     if as_json:
         print_json(asdict(report))
         return
-    skipped = [(x, "skipped: the scheme declares no security") for x in report.skipped]
-    print_table(("Check", "Result"), [*((x, "passed") for x in report.passed), *skipped])
+    results = dict.fromkeys(report.passed, "passed") | dict.fromkeys(report.skipped, "skipped")
+    for x, note in report.notes.items():
+        results[x] += f": {note}"
+    print_table(("Check", "Result"), results.items())
     typer.echo(f"\nOn {COST_ROWS:,} rows:")
     print_table(
         ("Key made for", "Operation", "CPU ms", "KB"),

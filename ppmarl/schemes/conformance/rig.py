@@ -24,6 +24,10 @@ class Fault(Exception):
     """A check found the scheme at fault."""
 
 
+class NotApplicable(Exception):
+    """The scheme does not claim what a check tests, for this kind of workload."""
+
+
 def team_size(scheme: Scheme) -> int:
     return max(scheme.quorum + 1, 3)
 

@@ -3,7 +3,7 @@
 import functools
 import gc
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
@@ -12,11 +12,12 @@ import numpy as np
 
 from ppmarl.arrays import Array
 from ppmarl.schemes.base import REPLY_NOISE, Capability, KeyHolder
-from ppmarl.schemes.conformance.rig import ROWS, Fault, Rig
+from ppmarl.schemes.conformance.coalition import Coalition, Way, resembles
+from ppmarl.schemes.conformance.rig import ROWS, Fault, NotApplicable, Rig
 
 _SECRET_TYPE_NAMES = ("secretkey", "privatekey", "decryptor", "keygenerator")
 _PATTERN_ROWS = 512
-_MOST_LIKENESS, _MOST_CORRELATION = 0.4, 0.4  # Each is over eight deviations above chance.
+_MOST_LIKENESS = 0.4  # Over eight deviations above chance.
 
 
 def _upload(rig: Rig, values: Array) -> bytes:
@@ -69,8 +70,10 @@ def fresh_masks(rig: Rig) -> None:
 
 def hidden_results(rig: Rig) -> None:
     """Masks that cancel leave the coordinator the total, unless something else hides it."""
-    if not (rig.workload.only_adds and rig.protection.hides_results):
-        return
+    if not rig.protection.hides_results:
+        raise NotApplicable("the scheme declares that the coordinator reads totals")
+    if not rig.workload.only_adds:
+        raise NotApplicable("it is for sums")
     x, y = rig.draw(_PATTERN_ROWS), rig.draw(_PATTERN_ROWS)
 
     def two_replies(change: Array) -> tuple[bytes, bytes]:
@@ -83,50 +86,53 @@ def hidden_results(rig: Rig) -> None:
         )
 
 
-def _reads(rig: Rig, vector: Any, values: Array, holders: Sequence[KeyHolder]) -> bool:
+def _way_in(rig: Rig, holders: Mapping[int, KeyHolder], victim: int) -> Way | None:
+    """`holders` and `victim` are by member."""
+    exchange, seat = replace(rig.exchange, sender=victim), rig.members.index(victim)
+    for _ in Way:  # Each takes a round.
+        rig.next_round()
+    coalition = Coalition(rig.scheme, rig.evaluator, holders)
+    return coalition.way_in(rig.holders[seat], exchange, _PATTERN_ROWS, rig.workload.result_bound)
+
+
+def _opens(rig: Rig, holders: Sequence[KeyHolder]) -> bool:
+    """Can they read the last member's upload or, if results are claimed to be hidden, a result?"""
+    if _way_in(rig, dict(zip(rig.members, holders, strict=False)), rig.members[-1]):
+        return True
+    result, expected = rig.run(rig.draw(_PATTERN_ROWS), rig.draw(_PATTERN_ROWS))
     try:
-        read = rig.decrypt(rig.reply([vector]), holders)
-        with np.errstate(all="ignore"):
-            return bool(abs(np.corrcoef(read[0], values)[0, 1]) > _MOST_CORRELATION)
+        read = rig.decrypt(rig.reply([result]), holders)
+        return rig.protection.hides_results and resembles(read[0], expected)
     except Exception:
         return False
 
 
-def _opens(rig: Rig, holders: Sequence[KeyHolder]) -> bool:
-    """Can they read a result or, if results are not claimed to be hidden, a single upload?"""
-    x, y = rig.draw(_PATTERN_ROWS), rig.draw(_PATTERN_ROWS)
-    hidden = rig.hide(x, y)
-    if _reads(rig, hidden[0], x, holders):
-        return True
-    return rig.protection.hides_results and _reads(rig, *rig.compute(hidden, x, y, 0.3), holders)
-
-
 def foreign_keys(rig: Rig) -> None:
-    if rig.workload.only_adds:
-        strangers = Rig(rig.scheme, rig.workload).holders[: rig.scheme.quorum]
-        if _opens(rig, strangers):
-            raise Fault("another key decrypts the reply")
+    if not rig.workload.only_adds:
+        raise NotApplicable("it is for sums")
+    if _opens(rig, Rig(rig.scheme, rig.workload).holders[: rig.scheme.quorum]):
+        raise Fault("another key decrypts the reply")
 
 
 def collusion(rig: Rig) -> None:
     """The coordinator passes off one upload as a reply, to as many members as are declared safe."""
-    seats = range(len(rig.members))
-    for colluders in itertools.combinations(seats, rig.protection.colluders):
-        vectors = [rig.draw(_PATTERN_ROWS) for _ in seats]
-        hidden, holders = rig.hide(*vectors), [rig.holders[seat] for seat in colluders]
-        for victim in (seat for seat in seats if holders and seat not in colluders):
-            with_theirs = [victim, *colluders]  # Their own uploads cancel the masks that they know.
-            for added in ([victim], with_theirs):
-                total, values = rig.add_up([hidden[x] for x in added]), vectors[victim]
-                if _reads(rig, total, values + sum(vectors[x] for x in added[1:]), holders):
-                    raise Fault(f"the coordinator and {len(holders)} of the members open an upload")
     if rig.scheme.quorum > 1 and _opens(rig, rig.holders[: rig.scheme.quorum - 1]):
         raise Fault("fewer holders than the quorum can decrypt")
+    if not rig.protection.colluders:
+        raise NotApplicable("the scheme does not claim to withstand a colluding member")
+    everyone = zip(rig.members, rig.holders, strict=True)
+    for colluders in map(dict, itertools.combinations(everyone, rig.protection.colluders)):
+        for victim in (x for x in rig.members if x not in colluders):
+            if way := _way_in(rig, colluders, victim):
+                raise Fault(
+                    f"the coordinator and {len(colluders)} of the members open an upload, by "
+                    f"passing it off {way.value}"
+                )
 
 
 def checked_sums(rig: Rig) -> None:
     if not rig.protection.checks_sums:
-        return
+        raise NotApplicable("the scheme does not claim to detect a false sum")
     old = rig.add_up(rig.hide(rig.draw()))
     new = rig.hide(rig.draw())
     forgeries = {
@@ -178,7 +184,7 @@ def no_secret_in_evaluator(rig: Rig) -> None:
 
 def clean_replies(rig: Rig) -> None:
     if rig.workload.only_adds:
-        return
+        raise NotApplicable("the scheme only adds")
     result, _ = rig.run(rig.draw(), rig.draw())
     if np.std(rig.reveal([result]) - rig.reveal([result])) < REPLY_NOISE / 2:
         raise Fault("weighted replies carry no fresh noise, so their low bits show the inputs")
