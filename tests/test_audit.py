@@ -11,9 +11,9 @@ import torch
 from conftest import tiny_flags
 
 from ppmarl.audit import attacks, controls, measure, membership, records, scaling, table_one
-from ppmarl.audit.approaches import BY_ALGORITHM, CLEAR
+from ppmarl.audit.approaches import BY_ALGORITHM, CLEAR, VARIANTS
 from ppmarl.audit.counting import multiply_adds
-from ppmarl.audit.formats import render
+from ppmarl.audit.formats import render, sections
 from ppmarl.audit.table_one import run_audit, verify_audit
 from ppmarl.errors import RunFolderError
 from ppmarl.privacy.accounting import Mechanism
@@ -73,6 +73,7 @@ def test_the_drone_audit(audited, tmp_path, cli):
     check_secrets({row["approach"]: row for row in document["rows"]})
     # Two updates memorise nothing, so the control fails.
     assert "Membership inference was inconclusive" in (folder / "audit.md").read_text()
+    check_verdicts(document)
     check_names_stay_text(document)
     check_verification(folder, tmp_path, cli)
     with pytest.raises(RunFolderError, match="another audit"):
@@ -118,6 +119,19 @@ def check_secrets(rows):
         > 0.9
         > rows["Default-own-rewards"]["reward_r2_alone"]
     )
+
+
+def check_verdicts(document):
+    [table] = [x for x in sections(document) if x.title == "Table I, measured"]
+    cells = {line[0]: dict(zip(table.header, line, strict=True)) for line in table.rows}
+    for row in document["rows"]:
+        read, share = cells[row["approach"]]["The coordinator read"], row["reward_r2_coordinator"]
+        assert (f"{share:.0%} of rewards" in read) == (share >= 0.02)
+        assert row["not_measured"] == {}
+    assert "of rewards" in cells[CLEAR]["The coordinator read"] and "Private" not in table.header
+    assert cells["MADDPG"]["Sent"] == "observations, actions, rewards"
+    opened = [x["approach"] for x in document["rows"] if x["key_opens_uploads"]]
+    assert opened == ["MADDPG-HE1", "PP-MARL-HE1", "PP-MARL-HE2"]  # They have no masks.
 
 
 class Tags(HTMLParser):
@@ -215,7 +229,12 @@ def test_the_default_row_has_the_settings_of_plain_training(env):
     assert configs[0].flat() == plain.session.config.flat()
     assert configs[1].flat() == configs[0].flat() | {"scheme": "none", "dp": "none"}
     assert request.steps < measure.steps_of(plain)
-    assert (default in request.whole) == (":" not in env)
+    assert set(request.whole) == ({default, *VARIANTS} if ":" not in env else set())
+    plans = {x: make_plan(env, measure._settings(request, x, 0)) for x in request.rows[-5:]}
+    assert {measure.steps_of(x) for name, x in plans.items() if name in VARIANTS} == {
+        measure.steps_of(plain)
+    }
+    assert all(measure.steps_of(x, measure.FEWEST_UPDATES) <= request.steps for x in plans.values())
 
 
 @pytest.mark.parametrize("settings", [{"critic": "relu", "release_every": 2}, {"algo": "facmac"}])

@@ -10,11 +10,12 @@ from conftest import OPEN
 from scipy.stats import mannwhitneyu
 
 from ppmarl.audit import attacks, controls, membership
-from ppmarl.audit.leakage import Attacker, exposure
+from ppmarl.audit.leakage import Attacker, correlation, exposure
 from ppmarl.audit.wiretap import Wiretap
 from ppmarl.runs.planning import make_plan
 from ppmarl.runs.tasks import open_task
 from ppmarl.schemes import load_scheme
+from ppmarl.schemes.plain import Plain
 
 ROWS = 4096
 SIZES = {
@@ -71,6 +72,7 @@ def padded(*fields):
         (padded("round", "sender"), "coordinator", 1),
         (padded("round", "label"), "coordinator", 1),
         (padded("round", "label", "sender"), "coordinator", 0),
+        (padded("round", "label", "sender"), "collusion", 1),  # One key makes every pad.
         (toy_schemes.Masking(), "coordinator", 1 / 3),  # It shows the total.
         (load_scheme("ckks", {"masks": False}), "collusion", 1),
         (load_scheme("ckks"), "collusion", 1 / 2),
@@ -79,6 +81,48 @@ def padded(*fields):
 def test_a_scheme_gives_away_what_its_flaw_implies(monkeypatch, scheme, party, expected):
     monkeypatch.setattr("ppmarl.algorithms.mechanisms.needs_cover", lambda *arguments: False)
     assert rewards_read(lottery(), scheme)[party] == pytest.approx(expected, abs=0.06)
+
+
+class Packed(Plain):
+    """In the clear, in words that are narrower than any that the eavesdropper reads."""
+
+    security_bits = 128
+
+    def key_holder(self, workload, public, secret):
+        holder = super().key_holder(workload, public, secret)
+        holder.encrypt = lambda values: values.astype("<f2").tobytes()
+        return holder
+
+    def evaluator(self, workload, public):
+        evaluator = super().evaluator(workload, public)
+        evaluator.load = lambda upload, rows: np.frombuffer(upload, "<f2").astype(float)
+        return evaluator
+
+
+def test_uploads_that_the_eavesdropper_cannot_lay_out_are_not_measured():
+    with Wiretap(lottery(), {}, Packed()) as wiretap:
+        assert set(wiretap.views.not_measured(wiretap.record(1))) == {"coordinator"}
+
+
+def reward_function(env, **settings):
+    plan = make_plan(env, {"algo": "ppmarl", **SIZES["ppmarl"], "scheme": "secagg", **settings})
+    with Wiretap(plan, None) as wiretap:
+        first = wiretap.record(plan.rows)
+    paid = np.flatnonzero(first["reward"][:, 0, 0] > 0)  # What a trained member would do.
+    kept = np.random.default_rng(0).choice(paid, plan.rows)
+    found = Attacker(first).on_reward_function({"watched": first["watched"][kept]})
+    return {name: correlation(guess, found["truth"]) for name, guess in found.items()}
+
+
+@pytest.mark.parametrize("settings", [{}, {"dp": "reward", "epsilon": 4, "reward_range": (0, 1)}])
+def test_a_watching_teammate_recovers_a_reward_function_through_cover_or_noise(settings):
+    found = reward_function(toy_envs.Toy, **settings)
+    assert min(found["sums"], found["behaviour"], found["told"]) > 0.9
+
+
+def test_watching_finds_no_reward_function_in_a_lottery():
+    found = reward_function(toy_envs.Lottery)
+    assert max(found["sums"], found["behaviour"], found["told"]) < 0.15
 
 
 def test_a_control_fails_where_its_protection_is_left_on():

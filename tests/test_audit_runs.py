@@ -1,15 +1,19 @@
 """`audit --run`, and what keeps a finished audit from being changed."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
+import toy_schemes
 from conftest import tiny_flags
 
 from ppmarl.audit import attacks, checks, controls, measure, records
 from ppmarl.audit.cells import compute
 from ppmarl.audit.formats import render
+from ppmarl.schemes import registry
+from ppmarl.schemes.secagg import SecAgg
 
 LOTTERY = "toy_envs:Lottery"
 AUDIT = ("audit", "--run", "run", "--out", "audit")
@@ -67,13 +71,55 @@ def test_a_run_is_audited_under_its_own_settings_and_left_as_it_was(cli, trained
     assert json.loads(out)["provenance"]["libraries"] == summary["provenance"]["libraries"]
 
 
-def test_an_attack_whose_control_fails_is_inconclusive(cli, trained):
+def audited(cli, env=LOTTERY):
+    """The row, and what was printed."""
+    code, out, errors = cli(*AUDIT, "--env", env)
+    assert (code, cli("audit", "--verify", "audit")[0]) == (0, 0), errors
+    return json.loads(Path("audit/audit.json").read_text())["rows"][0], " ".join(out.split())
+
+
+def test_an_attack_whose_control_fails_is_inconclusive(cli, trained, monkeypatch):
+    monkeypatch.setattr(controls, "InsecureTwoTimePad", SecAgg)
+    trained(LOTTERY, "--algo=ppmarl", scheme="secagg")
+    row, out = audited(cli)
+    assert "reward_r2_coordinator" in row["inconclusive"] and "Coordinator inconclusive" in out
+    assert "Not in these attacks: it read" not in out
+
+
+@pytest.mark.parametrize("every", [1, 7])
+def test_an_attack_with_nothing_to_read_is_not_measured(cli, trained, every):
     """Federated averaging sends weights, and no attack here reads rewards in those."""
-    trained(LOTTERY, "--algo=fedavg", average_every=1)
-    code, out, _ = cli(*AUDIT, "--env", LOTTERY)
-    [row] = json.loads(Path("audit/audit.json").read_text())["rows"]
-    assert (code, "reward_r2_coordinator" in row["inconclusive"]) == (0, True)
-    assert "not conclusively" in " ".join(out.split()) and "inconclusive" in out
+    trained(LOTTERY, "--algo=fedavg", average_every=every)
+    row, out = audited(cli)
+    assert set(row["not_measured"]) == {"coordinator", "teammate", "collusion"}
+    assert (row["reward_r2_coordinator"], row["rmse_coordinator"]) == (None, None)
+    assert "Coordinator not measured" in out and "nothing measurable" not in out
+
+
+class OneKey(toy_schemes.Padded):
+    def __init__(self):
+        super().__init__(repr)
+
+
+@pytest.mark.parametrize("scheme", [f"{__name__}:OneKey", "toy_schemes:Masking"])
+def test_a_plug_in_never_passes_collusion_for_want_of_an_attack(cli, trained, monkeypatch, scheme):
+    monkeypatch.setattr(registry, "_table", lambda: {"words": scheme})
+    trained(LOTTERY, "--algo=ppmarl", "--env-arg=sizes=[1,1,1]", scheme="words")
+    row, out = audited(cli)
+    assert "collusion added nothing" not in out
+    if "OneKey" in scheme:
+        assert "Yes: one member's key opens another's upload" in out and not row["not_measured"]
+    else:
+        assert "Both in collusion not measured" in out and "Not measured: a member's key" in out
+        assert (row["reward_r2_collusion"], row["key_opens_uploads"]) == (None, False)
+        assert "reward_r2_collusion" in row["inconclusive"]
+
+
+def test_the_answer_says_that_a_watching_teammate_finds_a_reward_function(cli, trained):
+    trained("toy_envs:Favour", "--algo=ppmarl", scheme="secagg")
+    row, out = audited(cli, "toy_envs:Favour")
+    assert f"{row['reward_function_sums']:.2f} from the sums" in out
+    assert "Attacks on a reward function" in Path("audit/audit.md").read_text()
 
 
 def test_bad_input_names_its_cause_and_changes_nothing(cli, trained):
@@ -168,3 +214,31 @@ def test_a_signature_shows_a_forgery_that_all_else_would_pass(cli, trained, monk
     edit(score=5.0)
     code, _, errors = sign("others/world")
     assert (code, "cannot be signed" in errors) == (2, True)
+
+
+def test_a_signed_report_names_its_signers_and_verifies_without_records(cli, trained):
+    def verify():
+        return cli("audit", "--verify", "audit", "--roster=keys/roster.json")
+
+    trained("drone", scheme="secagg")
+    cli(*AUDIT), cli("provision", "keys", "--agents=2")
+    unsigned, page = shutil.copytree("audit", "unsigned"), Path("audit/audit.html")
+    for signer in ("agent_0", "agent_1", "agent_0"):
+        assert cli("audit", "--sign", "audit", "--identity", f"keys/{signer}")[0] == 0
+    signed = contents("audit")
+    assert re.findall(r"Signed by (\w+)", page.read_text()) == ["agent_0", "agent_1"]
+    assert (cli(*AUDIT)[0], verify()[0], contents("audit")) == (0, 0, signed)
+
+    for folder in ("audit", unsigned):
+        shutil.rmtree(Path(folder, "records"))
+    code, out, _ = verify()
+    assert (code, "no cell was recomputed" in out, "Signed by agent_1" in out) == (0, True, True)
+    code, _, errors = cli("audit", "--verify", unsigned)
+    assert (code, "without its records" in errors) == (1, True)
+    assert cli("audit", "--sign", "audit", "--identity", "keys/world")[0] == 2
+    for old, new in ((b"by agent_1", b"by world"), (b"%", b"0%")):
+        page.write_bytes(signed[page].replace(old, new))
+        assert "audit.html has changed since agent_0 signed it" in verify()[2]
+    page.write_bytes(signed[page])
+    shutil.rmtree("audit/signatures/agent_1")  # The page would name one who has not signed.
+    assert verify()[0] == 1

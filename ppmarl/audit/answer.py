@@ -4,6 +4,7 @@ from ppmarl.audit.approaches import CLEAR, OWN_REWARDS
 from ppmarl.audit.cells import Row
 from ppmarl.audit.membership import CONTROL, DEFAULTS, PROTECTED
 from ppmarl.audit.tables import ABSENT, Section, not_run
+from ppmarl.audit.verdicts import Secrets, caveat, finding, known_already, questions, secrets_of
 
 PARTIES = {
     "coordinator": "Coordinator",
@@ -11,11 +12,11 @@ PARTIES = {
     "teammate": "Teammate, with its messages",
     "collusion": "Both in collusion",
 }
-_NOTICEABLE = 0.02
-"""The best of several attacks on pure noise stays below this R²."""
-
-Secrets = dict[str, tuple[Row, str]]
-"""By heading: the row, and the start of its keys."""
+_TERMS = (
+    "The coordinator is the server that adds up the members' uploads. A q-value is a member's "
+    "estimate of its future rewards. The table is about single steps, and its teammate sees no "
+    "more of a member than the task shows it."
+)
 
 
 def answer(document: Row) -> Section:
@@ -24,22 +25,22 @@ def answer(document: Row) -> Section:
     if (row := rows.get(document["default"])) is None:
         failed = [x for x in document["rows"] if x["approach"] == document["default"]]
         return Section(title, header, [], made, not_run(failed))
-    secrets = {
-        "Rewards": (row, "reward"),
-        **({"Own rewards": (rows[OWN_REWARDS], "reward")} if OWN_REWARDS in rows else {}),
-        "q-values": (row, "q"),
-        "Positions" if document["task"] == "drone" else "Observations": (row, "observation"),
-    }
+    secrets = secrets_of(document["task"], row, rows.get(OWN_REWARDS))
     body = [
         [name, *(_share(source, f"{secret}_r2_{party}") for source, secret in secrets.values())]
         for party, name in PARTIES.items()
     ]
-    lead = [f"{_subject(document, row)} {_findings(secrets)}", _cost(row, rows.get(CLEAR))]
+    subject, cost = _subject(document, row), _cost(row, rows.get(CLEAR))
+    if document["format"] == 2:
+        lead, terms = [f"{subject} {_findings(secrets)}", cost], []
+    else:
+        lead, terms = [*questions(secrets), f"{subject} {cost}"], [_TERMS]
     notes = [
         "A figure is the share of another agent's secret that the best attack explained (R²). "
         "A failed attack proves nothing. It is inconclusive if it failed on its control too."
         + " Own rewards is the task with rewards=own."
         * (OWN_REWARDS in rows),
+        *terms,
         *_policies(document["membership"], row),
         *made,
     ]
@@ -47,9 +48,7 @@ def answer(document: Row) -> Section:
 
 
 def _share(row: Row, key: str) -> str:
-    if key in row["inconclusive"]:
-        return "inconclusive"
-    return ABSENT if row.get(key) is None else f"{row[key]:.0%}"
+    return caveat(row, key) or (ABSENT if row.get(key) is None else f"{row[key]:.0%}")
 
 
 def _subject(document: Row, row: Row) -> str:
@@ -66,28 +65,14 @@ def _subject(document: Row, row: Row) -> str:
     return f"This is the default for {document['task']} ({settings}){caveats}."
 
 
-def _listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
 def _findings(secrets: Secrets) -> str:
-    def gain(party: str, over: str | None) -> str:
-        gains, doubtful = {}, False
-        for name, (row, secret) in secrets.items():
-            if row.get(key := f"{secret}_r2_{party}") is not None:
-                gains[name.lower()] = row[key] - row.get(f"{secret}_r2_{over}", 0)
-                doubtful |= key in row["inconclusive"]
-        found = [f"{x:.0%} of {name}" for name, x in gains.items() if x >= _NOTICEABLE]
-        return _listed(found) or "nothing measurable" + ", though not conclusively" * doubtful
-
-    known = [
-        x.lower() for x, (row, key) in secrets.items() if (row.get(f"{key}_r2_alone") or 0) > 0.5
-    ]
+    """As format 2 put them."""
+    read, told, added = (
+        finding(secrets, x).words for x in ("coordinator", "teammate", "collusion")
+    )
     return (
-        f"The coordinator read {gain('coordinator', None)}. "
-        + f"A teammate could already tell most of the others' {_listed(known)}. " * bool(known)
-        + f"Messages gave a teammate {gain('teammate', 'alone')}. "
-        f"Collusion added {gain('collusion', 'teammate')}."
+        f"The coordinator read {read}. {known_already(secrets)}Messages gave a teammate {told}. "
+        f"Collusion added {added}."
     )
 
 

@@ -35,7 +35,8 @@ class Approach(NamedTuple):
 
 
 BASELINE, PLAIN_MADDPG, ENCRYPTED_MADDPG = "DDPG", "MADDPG", "MADDPG-HE1"
-CLEAR, OWN_REWARDS = "Default-clear", "Default-own-rewards"
+CLEAR, SECAGG, OWN_REWARDS = VARIANTS = "Default-clear", "Default-secagg", "Default-own-rewards"
+"""Each changes one thing in the default, and so trains for as long."""
 BY_ALGORITHM = {"ppmarl": "PP-MARL-sum", "ppo": "PPO-sum"}
 """One of these is the task's default."""
 RUN = "Run"
@@ -78,7 +79,7 @@ APPROACHES = {
     "PP-MARL-sum": Approach(*_SUMMED, {"algo": "ppmarl"}, None, encrypted=True),
     "PPO-sum": Approach(*_SUMMED, {"algo": "ppo"}, None, encrypted=True),
     CLEAR: Approach(*_SUMMED, IN_THE_CLEAR, None),
-    "Default-secagg": Approach(*_SUMMED, {"scheme": "secagg"}, None),
+    SECAGG: Approach(*_SUMMED, {"scheme": "secagg"}, None),
     OWN_REWARDS: Approach(*_SUMMED, {"env_args": {"rewards": "own"}}, None, encrypted=True),
 }  # fmt: skip
 

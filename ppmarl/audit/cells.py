@@ -1,6 +1,7 @@
 """From stored records to the audit's numbers. `--verify` runs just this again."""
 
 import itertools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from ppmarl.audit.approaches import (
 )
 from ppmarl.audit.attacks import r_squared, rmse
 from ppmarl.audit.controls import SUCCESS
-from ppmarl.audit.leakage import PARTIES, SECRETS, exposure
+from ppmarl.audit.leakage import PARTIES, SECRETS, correlation, exposure
 from ppmarl.audit.membership import CONTROL, area_under_curve, chance_margin
 from ppmarl.audit.records import MEMBERSHIP, SCALING, Request, digest, read_record, record_path
 from ppmarl.runs.sweep import estimate
@@ -34,7 +35,14 @@ _CONTROLLED_BY = {
     "teammate": ("teammate",),
     "collusion": ("teammate", "collusion"),
 }
+_RMSE_VIEWS = {
+    "coordinator": ("coordinator",),
+    "teammate": ("agent", "messages", "messages_add"),
+    "collusion": ("collusion",),
+}
+_LETTERS = {"o": "observations", "a": "actions", "r": "rewards", "q": "q-values"}
 _DESCRIBING = ("settings", "noised", "shortened", "higher_is_better")
+_MOUNTING = ("not_measured", "key_opens_uploads")
 _RELATIVE = ("update_ms", "training_joules", "decision_joules", "decision_ms")
 
 
@@ -88,7 +96,7 @@ def cells_of(record: State) -> Row:
         cells["differencing"] = _differencing([record])
     else:
         cells = _membership(record) if "arms" in record else {}
-    kept = ("not_run", "points", "provenance", "scheme_calls", *_DESCRIBING)
+    kept = ("not_run", "points", "provenance", "scheme_calls", *_DESCRIBING, *_MOUNTING)
     rounded: Row = _rounded(cells | {key: record[key] for key in kept if key in record})
     return rounded
 
@@ -114,6 +122,9 @@ def _row(name: str, records: list[State], version: int) -> Row:
     row: Row = {"approach": name}
     if approach := APPROACHES.get(name):
         row |= {"mode": approach.mode, "private": approach.private, "public": approach.public}
+        if version > 2:  # What stays private is measured, and not declared.
+            del row["private"]
+            row["public"] = re.sub(r"\b[oarq]\b", lambda x: _LETTERS[x[0]], approach.public)
     row["paper"] = approach and approach.printed and approach.printed._asdict()
     row |= dict.fromkeys(("gains", "bytes_per_update", "rmse_coordinator", "rmse_agent"))
     if version > 1:
@@ -122,13 +133,21 @@ def _row(name: str, records: list[State], version: int) -> Row:
         if "not_run" in record:
             return row | {"not_run": record["not_run"]}
     if approach and not records[0]["scheme_calls"]:  # The scheme declares no security.
-        row["public"] = approach.public.replace("encrypted", "unencrypted")
+        row["public"] = row["public"].replace("encrypted", "unencrypted")
     by_seed = [_figures(record) for record in records]
     for key in by_seed[0]:
         row[key], row[f"{key}_margin"] = estimate([x[key] for x in by_seed if key in x])
     if version > 1:
         row |= {key: records[0][key] for key in _DESCRIBING}
         row["inconclusive"] = _inconclusive(row, records[0])
+    for record in (x for x in records if "not_measured" in x):
+        row["not_measured"] = row.get("not_measured", {}) | record["not_measured"]
+        row["key_opens_uploads"] = row.get("key_opens_uploads") or record["key_opens_uploads"]
+    for party in row.get("not_measured", ()):
+        shares = [f"{secret}_r2_{party}" for secret in (*SECRETS, "observation")]
+        row["inconclusive"] = sorted({*row.get("inconclusive", ()), *shares})
+        for key in (*shares, *(f"rmse_{view}" for view in _RMSE_VIEWS[party])):
+            row[key] = row[f"{key}_margin"] = None
     return row | {
         "rows_per_update": records[0]["rows_per_update"],
         "scheme_calls": records[0]["scheme_calls"],
@@ -167,6 +186,9 @@ def _leakage(record: State) -> dict[str, float]:
     for kind, attacks in (("r2", record["secrets"]), ("control", record["controls"])):
         for name, by_secret in attacks.items():
             figures |= {f"{secret}_{kind}_{name}": exposure(x) for secret, x in by_secret.items()}
+    guesses = record.get("reward_function", {})
+    for name in sorted(guesses.keys() - {"truth"}):
+        figures[f"reward_function_{name}"] = correlation(guesses[name], guesses["truth"])
     return {key: value for key, value in figures.items() if value is not None}
 
 
@@ -229,7 +251,7 @@ def _joules(multiply_adds: float, sent_bytes: float) -> float:
 
 
 def _direction(kind: str) -> str:
-    if kind == "Offer":
+    if kind in ("Offer", "Confirm"):
         return "both ways"
     if kind in _BETWEEN_AGENTS:
         return "between agents"

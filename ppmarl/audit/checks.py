@@ -28,6 +28,7 @@ from ppmarl.audit.records import (
     run_digest,
     write_record,
 )
+from ppmarl.audit.signatures import without_bylines
 from ppmarl.errors import RunFolderError
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.provenance import provenance
@@ -144,7 +145,7 @@ def report_faults(folder: Path, request: Request) -> list[str]:
         return [f"the audit is unfinished or damaged: {error}"]
     faults = list(_differences(stored, _as_json(document), REPORT_FILE, "the records give"))
     for name, text in reports.items():
-        found = (folder / name).read_bytes() if (folder / name).exists() else b""
+        found = without_bylines(folder, name) if (folder / name).exists() else b""
         # Pixels depend on the plotting library's version, so the plots are not compared.
         if re.sub(rb"(?<=base64,)[A-Za-z0-9+/=]*", b"", found) != text.encode():
             faults.append(f"{name} is not what the records give")

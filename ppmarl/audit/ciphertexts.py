@@ -72,7 +72,8 @@ class Eavesdropper:
         probe = np.random.default_rng(0).uniform(-example.bound, example.bound, rows)
         upload, searched = self._encrypt(probe, example.exchange), probe[:_SEARCHED_ROWS]
         self._reuse: Reuse | None = None
-        self._layout, self._offset, best = _Layout(4, 4, False, False), np.zeros(1, int), 0.0
+        self._layout: _Layout | None = None
+        self._offset, best = np.zeros(1, int), -1.0
         for reuse in _REUSES:
             zeros = self._zeros(example, reuse)
             for layout, offsets in _layouts(len(upload), rows):
@@ -82,7 +83,9 @@ class Eavesdropper:
                     self._offset, best = offsets[[fits.argmax()]], fits.max()
 
     def read(self, sent: Sent) -> Array:
-        """A number for each row. It is noise if the scheme is sound."""
+        """A number for each row, which is noise if the scheme is sound. None if no layout fits."""
+        if self._layout is None:
+            return np.empty(0)
         zeros = self._zeros(sent, self._reuse)
         read: Array = self._layout.read(sent.ciphertext, zeros, self._offset, sent.rows)[0]
         return read

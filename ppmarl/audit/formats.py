@@ -26,7 +26,7 @@ def sections(document: Row) -> list[Section]:
 def render(document: Row, plots: dict[str, str]) -> dict[str, str]:
     """File name -> text. `plots` maps a caption to a PNG in base 64."""
     tables = sections(document)
-    page = page_template("ppmarl.audit", f"report-{document['format']}.html")
+    page = page_template("ppmarl.audit", f"report-{min(document['format'], 2)}.html")
     texts = (
         json.dumps(document, indent=2) + "\n",
         _csv(document),

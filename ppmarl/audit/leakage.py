@@ -88,6 +88,40 @@ class Attacker:
             for party, columns in PARTIES.items()
         }
 
+    def on_reward_function(self, trained: Table) -> State:
+        """A teammate who watches the first member guesses its rewards, and is never told one.
+
+        This attacker's table is of a run's first round, and `trained` of its last.
+        """
+        table, known, held_out = self._table, self._known, self._held_out
+
+        def regress(view: Array, goal: Array) -> Array:
+            parts = (
+                x[rows].reshape(-1, x.shape[-1]) for rows in (known, held_out) for x in (view, goal)
+            )
+            return strongest_attack(*parts)[1]
+
+        seen, reward = table["watched"], table["reward"][:, 0]
+        # What sets its trained steps apart from its first ones is taken for what it is paid for.
+        both = np.stack([seen, trained["watched"]], axis=1)
+        found = {
+            "truth": reward[held_out],
+            "told": regress(seen, reward),
+            "behaviour": regress(both, np.tile([[0.0], [1.0]], (len(seen), 1, 1)))[::2],
+        }
+        if table["reply"].size:  # From a sum, the teammate's own term comes off exactly.
+            own = table["sent"] if table["sent"].shape[1] == 1 else 0
+            found["sums"] = regress(seen, table["reply"][:, :1] - own)
+        acted = table["present"][held_out, 0]
+        return {name: x[acted, 0].astype(np.float32) for name, x in found.items()}
+
+
+def correlation(guess: Array, truth: Array) -> float | None:
+    """Whichever its sign, if the truth varies."""
+    if not truth.size or not np.ptp(truth):
+        return None
+    return abs(float(np.corrcoef(guess, truth, dtype=float)[0, 1])) if np.ptp(guess) else 0.0
+
 
 def exposure(found: State) -> float | None:
     """R² for the victim who is read best, over the rows in which it took part."""

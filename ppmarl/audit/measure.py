@@ -37,7 +37,7 @@ from ppmarl.schemes.plain import Plain
 ALGORITHMS = {x.settings["algo"] for x in APPROACHES.values() if "algo" in x.settings}
 _ATTACKED_ROWS = 6144
 _DECISIONS = 100
-_FEWEST_UPDATES = 4
+FEWEST_UPDATES = 4
 _MEMBERSHIP_UPDATES, _QUICK_MEMBERSHIP_UPDATES = 600, 150
 _PAPER_NOISE_SCALE = 0.01
 _SHOWN_SETTINGS = ("algo", "critic", "scheme", "dp", "shared_reward")
@@ -93,7 +93,7 @@ def _measure(request: Request, name: str, seed: int, out: Path) -> State:
     shortened = False
     if request.steps and name not in request.whole:
         plan = make_plan(request.env, settings)
-        budget = max(request.steps, steps_of(plan, _FEWEST_UPDATES))
+        budget = max(request.steps, steps_of(plan, FEWEST_UPDATES))
         if shortened := budget < steps_of(plan):
             settings["steps"] = budget
     finish_run(request.env, out, settings)
@@ -150,7 +150,13 @@ def _attack(
         "recipients": wiretap.views.recipients(),
         "attacks": attacker.on_observations(encrypted=encrypted),
         "secrets": attacker.by_party(),
+        "not_measured": wiretap.views.not_measured(table),
+        "key_opens_uploads": encrypted and bool(wiretap.views.way_in),
     }
+    if states and len(wiretap.team) > 1 and not plan.session.config.rewards.shared_reward:
+        with Wiretap(plan, None) as start:
+            first = start.record(rows, whole_episodes=True)
+        record["reward_function"] = Attacker(first).on_reward_function(table)
     record["controls"] = run_controls(plan, states, record["recipients"])
     if differenced and table["reply"].size:
         record["differencing"] = _differencing(plan, table["reply"][: plan.rows, 0])

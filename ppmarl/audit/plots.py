@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ppmarl.audit.cells import Row
+from ppmarl.audit.verdicts import NOT_MEASURED
 from ppmarl.pages import png_base64
 
 _READ = {
@@ -48,6 +49,8 @@ def _overview(all_rows: list[Row]) -> Figure:
     for shift, (key, label) in zip((0.27, 0, -0.27), _READ.items(), strict=True):
         shares = [row.get(key) or 0 for row in rows]
         protection.barh(np.arange(len(rows)) + shift, shares, 0.27, label=label)
+    for place in (n for n, x in enumerate(rows) if "coordinator" in x.get("not_measured", ())):
+        protection.text(0.01, place, NOT_MEASURED, va="center")
     protection.set(xlabel="What the coordinator reads, as R²", xlim=(0, 1))
     protection.legend(frameon=False, loc="lower right")
     sizes = [row["bytes_per_update"] / 1e3 for row in rows]

@@ -12,7 +12,7 @@ from ppmarl.audit.approaches import APPROACHES, ENCRYPTED_MADDPG, RUN
 from ppmarl.errors import RunFolderError
 from ppmarl.storage import read_state, write_state
 
-FORMAT = 2
+FORMAT = 3
 REQUEST_FILE, REPORT_FILE = "request.json", "audit.json"
 SCALING, MEMBERSHIP = "scaling", "membership"
 
@@ -58,7 +58,7 @@ def read_request(folder: Path) -> Request:
         request = msgspec.json.decode(path.read_bytes(), type=Request)
     except (OSError, msgspec.DecodeError) as error:
         raise RunFolderError(f"{folder} is not an audit's folder: {error}") from error
-    if request.format not in (1, FORMAT):
+    if request.format not in range(1, FORMAT + 1):
         raise RunFolderError(
             f"{path} has format {request.format}; this ppmarl reads up to {FORMAT}"
         )
@@ -71,13 +71,17 @@ def record_path(folder: Path, name: str) -> Path:
     return folder / "records" / f"{name}.safetensors"
 
 
+def has_records(folder: Path) -> bool:
+    return any(folder.glob("records/*.safetensors"))
+
+
 def write_record(folder: Path, name: str, record: State) -> None:
     write_state(record_path(folder, name), "audit record", FORMAT, record)
 
 
 def read_record(folder: Path, name: str) -> State:
-    """Format 2 only added to what a record holds."""
-    return read_state(record_path(folder, name), "audit record", FORMAT, {1: dict})
+    """Each format only added to what a record holds."""
+    return read_state(record_path(folder, name), "audit record", FORMAT, {1: dict, 2: dict})
 
 
 def digest(*paths: Path) -> str:

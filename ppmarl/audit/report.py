@@ -3,6 +3,8 @@
 Stored audits are verified against these byte for byte, so a change of wording is a new format.
 """
 
+import operator
+
 from ppmarl.audit import tables
 from ppmarl.audit.answer import PARTIES, answer
 from ppmarl.audit.approaches import BY_ALGORITHM, ENCRYPTED_MADDPG
@@ -10,6 +12,7 @@ from ppmarl.audit.cells import Row
 from ppmarl.audit.controls import SUCCESS
 from ppmarl.audit.membership import STEPS
 from ppmarl.audit.tables import ABSENT, Column, Section, by_approach, number
+from ppmarl.audit.verdicts import NOT_MEASURED, caveat, finding, secrets_of
 
 _CONTROLS = {
     "coordinator": "coordinator, in the clear",
@@ -17,6 +20,10 @@ _CONTROLS = {
     "teammate": "teammate, one term in the sum",
     "collusion": "collusion, no masks",
 }
+_COMPUTATION = (
+    "Computation is a multiple of DDPG's: the plain operations, plus the encrypted ones times h, "
+    "which is how many plain operations one of those costs."
+)
 
 
 def sections(document: Row) -> list[Section]:
@@ -25,12 +32,13 @@ def sections(document: Row) -> list[Section]:
     every = [
         _table_one(document),
         _rewards(ran),
+        _reward_function(ran),
         _secret("q-values", "q", ran, ["The secret is an agent's own value for the row."]),
         _observations(document, ran),
         _membership(document["membership"]),
         tables.differencing(document["differencing"]),
-        _against_paper(compared),
-        tables.computation(ran),
+        _against_paper(document, compared),
+        _spelled(document, tables.computation(ran)),
         tables.traffic(ran),
         tables.scaling(document["scaling"]),
     ]
@@ -46,10 +54,17 @@ def _filled(section: Section) -> Section:
 
 def _judged(key: str, digits: int, verdict: str | None = None) -> Column:
     """`verdict` is the key that says whether the figure is conclusive, if not its own."""
-    return lambda row: (
-        number(key, digits)(row)
-        + " (inconclusive)" * ((verdict or key) in row.get("inconclusive", ()))
-    )
+
+    def show(row: Row) -> str:
+        if (doubt := caveat(row, verdict or key)) == NOT_MEASURED:
+            return NOT_MEASURED
+        return number(key, digits)(row) + f" ({doubt})" * bool(doubt)
+
+    return show
+
+
+def _read(task: str, party: str) -> Column:
+    return lambda row: ABSENT if "not_run" in row else finding(secrets_of(task, row), party).words
 
 
 def _table_one(document: Row) -> Section:
@@ -60,7 +75,7 @@ def _table_one(document: Row) -> Section:
         "Messages cut an agent's RMSE by": _judged(
             "rmse_messages_add", 3, "observation_r2_teammate"
         ),
-        "Gains": number("gains", 1),
+        "Gains": lambda row: number("gains", 1)(row) + _shortened(document, row),
         "Steps": number("steps", 0),
         **tables.relative_costs(),
     }
@@ -72,11 +87,20 @@ def _table_one(document: Row) -> Section:
         *["Lower gains are better."] * any(x.get("higher_is_better") is False for x in rows),
     ]
     if not document["run"]:
-        columns |= {name: x for name, x in tables.describing().items() if name != "Mode"}
+        if document["format"] == 2:
+            columns |= {name: x for name, x in tables.describing().items() if name != "Mode"}
+            key = "o, a, r and q are observations, actions, rewards and local values."
+        else:
+            columns = {
+                "Sent": operator.itemgetter("public"),
+                "The coordinator read": _read(document["task"], "coordinator"),
+                "Messages gave a teammate": _read(document["task"], "teammate"),
+                **columns,
+            }
+            key = "Gains are the task's score."
         notes += [
             f"{default} is the default, and each Default row changes one thing in it. Energy, CPU "
-            "and delay are multiples of DDPG's. o, a, r and q are observations, actions, rewards "
-            "and local values.",
+            f"and delay are multiples of DDPG's. {key}",
             *_cut_short(rows),
             f"{ENCRYPTED_MADDPG} is not trained. Its costs and attacks come from one update of "
             "untrained MLPs, without releases; its gains are plaintext MADDPG's.",
@@ -91,9 +115,23 @@ def _cut_short(rows: list[Row]) -> list[str]:
     return [note] * any(row.get("shortened") for row in rows)
 
 
-def _against_paper(rows: list[Row]) -> Section:
+def _shortened(document: Row, row: Row) -> str:
+    """Where some rows trained in full, the others' gains are no match for theirs."""
+    whole = any("steps" in x and not x["shortened"] for x in document["rows"] if "shortened" in x)
+    return " (cut short)" * bool(document["format"] > 2 and whole and row.get("shortened"))
+
+
+def _against_paper(document: Row, rows: list[Row]) -> Section:
     section = tables.against_paper(rows)
-    return section._replace(notes=[*section.notes, *_cut_short(rows)])
+    for row, line in zip(rows, section.rows, strict=True):
+        line[section.header.index("Gains")] += _shortened(document, row)
+    notes = [_COMPUTATION] * (document["format"] > 2)
+    return section._replace(notes=[*section.notes, *notes, *_cut_short(rows)])
+
+
+def _spelled(document: Row, section: Section) -> Section:
+    names = {"h": "Slowdown of an encrypted operation, h"} if document["format"] > 2 else {}
+    return section._replace(header=[names.get(x, x) for x in section.header])
 
 
 def _secret(title: str, secret: str, rows: list[Row], notes: list[str]) -> Section:
@@ -119,6 +157,24 @@ def _rewards(rows: list[Row]) -> Section:
         "attack's failure is inconclusive. A party that is sent nothing needs no control.",
     ]
     return _secret("rewards", "reward", rows, notes)
+
+
+def _reward_function(rows: list[Row]) -> Section:
+    columns = {
+        "From the sums": number("reward_function_sums", 2),
+        "Control: from behaviour alone": number("reward_function_behaviour", 2),
+        "Control: told the rewards": number("reward_function_told", 2),
+    }
+    notes = [
+        "A teammate watches the first member's observations and actions, and regresses on them the "
+        "sums that it receives at the start of a run, less its own term. A figure is the "
+        "correlation of its guess with that member's rewards, on other episodes. Cover and noise "
+        "hide single rewards, and average out here.",
+        "From behaviour alone, it gets no message, and guesses from how the member's trained steps "
+        "differ from its first ones. Told the rewards, it shows how well this regression can do.",
+    ]
+    measured = [row for row in rows if "reward_function_told" in row]
+    return by_approach("Attacks on a reward function, as correlation", measured, columns, notes)
 
 
 def _observations(document: Row, rows: list[Row]) -> Section:

@@ -8,23 +8,24 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ppmarl.audit.approaches import APPROACHES, BY_ALGORITHM, CLEAR, OWN_REWARDS, RUN
+from ppmarl.audit.approaches import APPROACHES, BY_ALGORITHM, OWN_REWARDS, RUN, VARIANTS
 from ppmarl.audit.cells import Row, compute
 from ppmarl.audit.checks import edits_since_report, is_stored, record_faults, report_faults, store
 from ppmarl.audit.formats import render
-from ppmarl.audit.measure import ALGORITHMS, measure, measure_run, steps_of
+from ppmarl.audit.measure import ALGORITHMS, FEWEST_UPDATES, measure, measure_run, steps_of
 from ppmarl.audit.plots import draw_plots
 from ppmarl.audit.records import (
     REPORT_FILE,
     REQUEST_FILE,
     SCALING,
     Request,
+    has_records,
     read_request,
     record_path,
     run_digest,
 )
 from ppmarl.audit.scaling import measure_scaling
-from ppmarl.audit.signatures import signature_faults, write_signature
+from ppmarl.audit.signatures import signature_faults, statements, write_signature
 from ppmarl.errors import ConfigError, RunFolderError
 from ppmarl.federation.roster import read_identity
 from ppmarl.runs.algorithms import default_algorithm, settings_for
@@ -99,8 +100,10 @@ def _request(
     request = Request(env, scheme, seeds, quick, given, rows=tuple(rows), algo=algo)
     if quick and not given.keys() & {"updates", "steps"}:
         # A built-in task's default trains in seconds, where another's may take hours.
-        whole = (BY_ALGORITHM[algo], CLEAR) if task.tuned else ()
-        request = replace(request, steps=min(map(steps_of, plans)) // _QUICK_SHARE, whole=whole)
+        whole = (BY_ALGORITHM[algo], *VARIANTS) if task.tuned else ()
+        fewest = (steps_of(plan, FEWEST_UPDATES) for plan in plans)
+        steps = max(min(map(steps_of, plans)) // _QUICK_SHARE, *fewest)
+        request = replace(request, steps=steps, whole=whole)
     return _as_stored(request), list(public)
 
 
@@ -214,14 +217,18 @@ def verify_audit(out: str | Path, roster: str | Path | None = None) -> list[str]
     """Check the records, every cell and any signatures. The result lists what is wrong.
 
     Given a `roster`, some party on it must have signed. Without a signature, whoever rewrites the
-    records, their receipts and the reports together passes.
+    records, their receipts and the reports together passes. A signed audit needs no records: then
+    only its signatures are checked.
     """
     folder = Path(out)
-    return _faults(folder) + signature_faults(folder, Path(roster) if roster else None)
+    faults = [] if any(statements(folder)) and not has_records(folder) else _faults(folder)
+    return faults + signature_faults(folder, Path(roster) if roster else None)
 
 
 def _faults(folder: Path) -> list[str]:
     request = read_request(folder)
+    if not has_records(folder):
+        return ["without its records, an audit can only be checked against an earlier signature"]
     return report_faults(folder, request) + record_faults(folder, request)
 
 

@@ -9,12 +9,13 @@ from ppmarl.algorithms.agent import Agent
 from ppmarl.algorithms.baselines.central import Experience, Gradients
 from ppmarl.algorithms.replaying import OffPolicySettings
 from ppmarl.arrays import Array
-from ppmarl.attacks.collusion import open_upload
+from ppmarl.attacks.collusion import open_upload, spare_holder, way_in
 from ppmarl.audit.ciphertexts import Eavesdropper
 from ppmarl.protocol import messages
 from ppmarl.protocol.party import COORDINATOR, Script
 from ppmarl.protocol.wire import Envelope, read_frame
 from ppmarl.runs.parties import Parties
+from ppmarl.schemes.conformance.coalition import Way
 from ppmarl.schemes.membership import Exchange
 from ppmarl.team.keyring import Sent
 from ppmarl.team.secure import SecureLink
@@ -32,6 +33,8 @@ class Views:
         self._links = {x.index: x.link for x in team if isinstance(x.link, SecureLink)}
         self._colluder = self._links.get(self._curious.index)
         self._eavesdropper: Eavesdropper | None = None
+        self.way_in: Way | None = None
+        """How the curious member's key opens the first member's upload, if it does."""
         self._frames: list[Envelope] = []
         self._terms: list[Array] = []
         self._plain: dict[bytes, Array] = {}
@@ -58,8 +61,9 @@ class Views:
             noted.clear()
 
     def recipients(self) -> dict[str, bool]:
-        """Whether each was sent anything at all."""
+        """Whether each is sent anything. A coordinator may be, in rounds that were not watched."""
         told = {frame.recipient for frame in self._frames}
+        told |= {frame.sender for frame in self._frames} & {COORDINATOR}
         return {"coordinator": COORDINATOR in told, "teammate": self._curious.name in told}
 
     def table(self) -> Table:
@@ -72,17 +76,22 @@ class Views:
             if isinstance(x, messages.Reply | messages.Total)
         ]
         signs = [self._sign_sizes(x) for x in told if isinstance(x, messages.SignQuery)]
-        opened = []
-        if colluder and scheme.quorum == 1:
-            opened = [open_upload(colluder, x.ciphertext, x.rows, x.exchange) for x in uploads]
-        read = opened if opened and not scheme.security_bits else list(map(self._keyless, uploads))
+        opened, read = [], []
+        if colluder and uploads:
+            eavesdropper = self._eavesdropper or self._prepare(colluder, uploads[0])
+            opened = [
+                open_upload(colluder, x.ciphertext, x.rows, x.exchange, self.way_in)
+                for x in uploads
+            ]
+            in_the_clear = self.way_in and not scheme.security_bits
+            read = opened if in_the_clear else list(map(eavesdropper.read, uploads))
         if colluder and not scheme.protection(colluder.workload, len(self._team)).hides_results:
             read = [*read, *replies]
         own = self._uploads(curious)
         heard = self._in_the_clear(curious.name, [COORDINATOR, *curious.link.teammates])
         views = {
             "coordinator": [*read, *self._in_the_clear(COORDINATOR, [x.name for x in self._team])],
-            "opened": [x for x, sent in zip(opened, uploads, strict=False) if sent not in own],
+            "opened": [x for x, sent in zip(opened, uploads, strict=True) if sent not in own],
             "messages": [*replies, *signs, *heard],
             "reply": replies[-1:],
             "sent": self._terms,
@@ -111,14 +120,29 @@ class Views:
         sent = self._links[agent.index].sent.values() if ciphertexts else []
         return [x for x in sent if x.ciphertext in ciphertexts and x.rows == self._rows]
 
-    def _keyless(self, sent: Sent) -> Array:
-        if self._eavesdropper is None:
-            oracles = {
-                index: self._session.scheme.key_holder(link.workload, *link.keyring.material)
-                for index, link in self._links.items()
-            }
-            self._eavesdropper = Eavesdropper(oracles, sent)
-        return self._eavesdropper.read(sent)
+    def _prepare(self, colluder: SecureLink, example: Sent) -> Eavesdropper:
+        """Both attacks on uploads first find their way on values of their own choosing."""
+        self.way_in = way_in(colluder, self._links[example.exchange.sender or 0], example)
+        oracles = {index: spare_holder(link) for index, link in self._links.items()}
+        self._eavesdropper = Eavesdropper(oracles, example)
+        return self._eavesdropper
+
+    def not_measured(self, table: Table) -> dict[str, str]:
+        """By party, why its attack had nothing to work on, though there were messages."""
+        told, unread = self.recipients(), "the audit finds nothing about single steps in"
+        reasons = {
+            party: f"{unread} what the {party} receives"
+            for party, column in (("coordinator", "coordinator"), ("teammate", "messages"))
+            if told[party] and not table[column].size
+        }
+        if self._eavesdropper and not table["opened"].size:
+            reasons["collusion"] = (
+                "a member's key opened no upload through the scheme's own methods, and the audit "
+                "has no attack that is written for this scheme"
+            )
+        elif "coordinator" in reasons and not table["opened"].size:
+            reasons["collusion"] = reasons["coordinator"]
+        return reasons
 
     def _sign_sizes(self, query: messages.SignQuery) -> Array:
         """Units are dealt anew each round, so only their sorted sizes can be compared."""

@@ -23,6 +23,7 @@ from ppmarl.buffers.replay import ReplayMemory, ReplaySettings
 from ppmarl.buffers.rollout import Rollout, Transitions
 from ppmarl.envs.drone.core import DroneSimulator, fly
 from ppmarl.nn.actor import to_array
+from ppmarl.nn.networks import describer
 from ppmarl.protocol.party import Script
 from ppmarl.protocol.world import World
 from ppmarl.runs.parties import Parties
@@ -52,14 +53,21 @@ class Wiretap:
     """It watches the largest team, whose last member is the curious one."""
 
     def __init__(
-        self, plan: Plan, states: Mapping[str, State], scheme: Scheme | None = None, **changes: Any
+        self,
+        plan: Plan,
+        states: Mapping[str, State] | None,
+        scheme: Scheme | None = None,
+        **changes: Any,
     ) -> None:
-        """`states` are the parties' checkpoints. A control gives its own scheme and settings."""
+        """`states` are the parties' checkpoints, or None for a new run, whose first round it plays.
+
+        A control gives its own scheme and settings.
+        """
         self.scheme = CountingScheme(scheme or plan.session.scheme)
         config = plan.session.config.changed(**_FROZEN, **changes)
         self.plan = replace(plan, session=replace(plan.session, config=config, scheme=self.scheme))
         self.driver = Parties.on_trial(self.plan, _FRESH_EPISODES + config.run.seed)
-        for name, state in states.items():
+        for name, state in (states or {}).items():
             self.driver.parties[name].load_state_dict(state | {"spent": {}})
         self.driver.set_up()
         agents, self._round = self.driver.agents, self.driver.agents[0].round_id
@@ -68,6 +76,9 @@ class Wiretap:
         self.views = Views(self.driver, self.team)
         self._raw: dict[int, Rollout] = {}
         self._values: dict[int, Array] = {}
+        if states is None:
+            self.play()
+            self.exchange()
         for agent in agents:
             self._watch(agent)
         self.rewrite: Callable[[Step], Step] = lambda step: step
@@ -174,8 +185,13 @@ class Wiretap:
         ]
         heard = self.views.table()
         own = [experience[-1], rows[-1].reward[:, None], q[:, -1], heard["sent"]]
+        watched = [experience[0]]
         if self.plan.session.config[ReplaySettings].lookahead > 1:
             own += [rows[-1].next_observation, steps[-1].reward[places, None]]
+            watched.append(rows[0].next_observation)
+        if describer((learner := self.team[0].learner).actor.network):  # The task's own features.
+            batch = learner.batch(rows[0])
+            watched += [to_array(batch.features), to_array(batch.next_features)]
         return heard | self._private(rows, places) | {
             "episode": self._episode_numbers()[places],
             "present": np.stack([x.present for x in rows], axis=1),
@@ -183,6 +199,7 @@ class Wiretap:
             "q": q,
             "alone": np.hstack(own),
             "pooled": np.hstack(experience),
+            "watched": np.hstack(watched),
         }  # fmt: skip
 
     def _episode_numbers(self) -> Array:

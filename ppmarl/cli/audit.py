@@ -55,7 +55,7 @@ def audit(
         _verify(verify, roster, as_json)
     if sign and identity:
         _sign(sign, identity, as_json)
-    from ppmarl.audit.records import run_digest
+    from ppmarl.audit.records import FORMAT, run_digest
     from ppmarl.audit.table_one import audit_run, run_audit
     from ppmarl.runs.folder import RunFolder
     from ppmarl.runs.sweep import repeatable_folder
@@ -69,7 +69,7 @@ def audit(
         with only_results_on_stdout():
             if run:
                 task = RunFolder(run).read_manifest().task.name
-                folder = out or repeatable_folder("audit", task, run_digest(run))
+                folder = out or repeatable_folder("audit", task, [run_digest(run), FORMAT])
                 document = audit_run(run, folder, env=run_env, settings=settings)
             elif env:
                 folder = out or repeatable_folder("audit", env, [quick, scheme, seeds, settings])
@@ -84,8 +84,12 @@ def audit(
         print_json(document)
     else:
         _print_answer(document)
-    if document["format"] == 1:
-        typer.echo("0.2.0 began this audit. For the newer attacks, choose another --out", err=True)
+    if document["format"] < FORMAT:
+        typer.echo(
+            "An older ppmarl began this audit. It may pass an attack that it could not mount, and "
+            "lacks the newer ones. To measure again, choose another --out",
+            err=True,
+        )
     typer.echo(f"The full report is {folder / 'audit.html'}", err=True)
 
 
@@ -101,21 +105,26 @@ def _print_answer(document: dict[str, Any]) -> None:
 
 
 def _verify(folder: Path, roster: Path | None, as_json: bool) -> None:
+    from ppmarl.audit.records import has_records
     from ppmarl.audit.signatures import statements
     from ppmarl.audit.table_one import verify_audit
 
-    faults = verify_audit(folder, roster)
+    faults, recomputed = verify_audit(folder, roster), has_records(folder)
     signed = [
         {"signer": x.signer, "date": x.date.isoformat(), "roster": x.roster}
         for x in ([] if faults else statements(folder))
     ]
     if as_json:
-        checked = {"signatures": signed, "roster_checked": bool(roster)}
+        checked = {"signatures": signed, "roster_checked": bool(roster), "recomputed": recomputed}
         print_json({"verified": not faults, "faults": faults, **checked})
     elif faults:
         typer.echo("\n".join(faults), err=True)
     else:
-        typer.echo("Every cell follows from the records.")
+        typer.echo(
+            "Every cell follows from the records."
+            if recomputed
+            else "The reports are as they were signed. Without the records, no cell was recomputed."
+        )
         for x in signed:
             typer.echo(f"Signed by {x['signer']} at {x['date']}, under the roster {x['roster']}.")
         if not signed:
