@@ -129,8 +129,13 @@ def check_verdicts(document):
         assert (f"{share:.0%} of rewards" in read) == (share >= 0.02)
         assert row["not_measured"] == {}
     assert "of rewards" in cells[CLEAR]["The coordinator read"] and "Private" not in table.header
+    rows = [x | {"shortened": x["approach"] != CLEAR} for x in document["rows"]]
+    marked = [
+        line[0] for line in sections(document | {"rows": rows})[1].rows if "(cut" in str(line)
+    ]
+    assert set(cells) - set(marked) == {CLEAR}
     assert cells["MADDPG"]["Sent"] == "observations, actions, rewards"
-    opened = [x["approach"] for x in document["rows"] if x["key_opens_uploads"]]
+    opened = [name for name, x in cells.items() if "key opens" in x["The coordinator read"]]
     assert opened == ["MADDPG-HE1", "PP-MARL-HE1", "PP-MARL-HE2"]  # They have no masks.
 
 

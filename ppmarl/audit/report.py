@@ -3,11 +3,12 @@
 Stored audits are verified against these byte for byte, so a change of wording is a new format.
 """
 
+import functools
 import operator
 
 from ppmarl.audit import tables
 from ppmarl.audit.answer import PARTIES, answer
-from ppmarl.audit.approaches import BY_ALGORITHM, ENCRYPTED_MADDPG
+from ppmarl.audit.approaches import BY_ALGORITHM, ENCRYPTED_MADDPG, PLAIN_MADDPG
 from ppmarl.audit.cells import Row
 from ppmarl.audit.controls import SUCCESS
 from ppmarl.audit.membership import STEPS
@@ -63,8 +64,11 @@ def _judged(key: str, digits: int, verdict: str | None = None) -> Column:
     return show
 
 
-def _read(task: str, party: str) -> Column:
-    return lambda row: ABSENT if "not_run" in row else finding(secrets_of(task, row), party).words
+def _read(task: str, row: Row) -> str:
+    if "not_run" in row:
+        return ABSENT
+    opened = ", but a member's key opens any upload" * bool(row["key_opens_uploads"])
+    return finding(secrets_of(task, row), "coordinator").words + opened
 
 
 def _table_one(document: Row) -> Section:
@@ -93,8 +97,7 @@ def _table_one(document: Row) -> Section:
         else:
             columns = {
                 "Sent": operator.itemgetter("public"),
-                "The coordinator read": _read(document["task"], "coordinator"),
-                "Messages gave a teammate": _read(document["task"], "teammate"),
+                "The coordinator read": functools.partial(_read, document["task"]),
                 **columns,
             }
             key = "Gains are the task's score."
@@ -117,8 +120,10 @@ def _cut_short(rows: list[Row]) -> list[str]:
 
 def _shortened(document: Row, row: Row) -> str:
     """Where some rows trained in full, the others' gains are no match for theirs."""
-    whole = any("steps" in x and not x["shortened"] for x in document["rows"] if "shortened" in x)
-    return " (cut short)" * bool(document["format"] > 2 and whole and row.get("shortened"))
+    cut = {x["approach"]: x["shortened"] for x in document["rows"] if "steps" in x}
+    mixed = document["format"] > 2 and len(set(cut.values())) > 1
+    name = PLAIN_MADDPG if row["approach"] == ENCRYPTED_MADDPG else row["approach"]
+    return " (cut short)" * (mixed and cut.get(name, False))
 
 
 def _against_paper(document: Row, rows: list[Row]) -> Section:

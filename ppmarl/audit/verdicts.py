@@ -101,6 +101,8 @@ def _watching(row: Row, own: Row) -> str:
         return alike or "Not measured: the member had no teammate, or no reward that varied."
     most = max(sums or 0, behaviour) ** 2
     verdict = "Yes" if most > 0.5 else "In part" if most >= _SUBSTANTIAL else "Not in this attack"
+    if most < _SUBSTANTIAL and own["reward_function_told"] ** 2 <= 0.5:
+        return f"{alike} Unknown: the attack failed, even when told the true rewards.".strip()
     return (
         (f"{alike} With rewards of their own, {verdict.lower()}" if alike else verdict)
         + f": its guess at the member's rewards had a correlation of {behaviour:.2f} from "
@@ -109,6 +111,6 @@ def _watching(row: Row, own: Row) -> str:
             if sums is None
             else f"behaviour alone, and {sums:.2f} from the sums. "
         )
-        + "Encryption does not stop this. If that is a secret, keep the member's observations and "
+        + "No encryption prevents this. If that is a secret, keep the member's observations and "
         "actions from its teammates."
     )
