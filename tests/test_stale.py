@@ -162,12 +162,16 @@ def double_rewards(folder):
         write_state(path, "log", 1, state | {"reward": 2 * state["reward"]})
 
 
-def test_a_resume_refuses_other_logs_of_the_same_length(train, tmp_path):
+def test_a_resume_and_a_sweep_refuse_other_logs_of_the_same_length(train, tmp_path):
     write_logs(tmp_path / "logs", steps=30)
     given = OPEN | {"env_args": {"folder": tmp_path / "logs"}, "out": tmp_path / "run"}
     train("logs", **given)
     assert train("logs", resume=True, updates=3, **given).summary["updates"] == 3
+    runs = {(0,): ("logs", TINY | OPEN | {"env_args": given["env_args"], "updates": 1})}
+    assert sweep(runs, tmp_path / "s") == sweep(runs, tmp_path / "s")
     double_rewards(tmp_path / "logs")
+    with pytest.raises(RunFolderError, match="data has changed"):
+        sweep(runs, tmp_path / "s")
     with pytest.raises(ConfigError, match="the logs have changed"):
         train("logs", resume=True, updates=4, **given)
 

@@ -1,5 +1,6 @@
 """The task of training from agents' own logs."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ class LoggedTask(Task):
         agents = tuple(agent.arranged(shrink=False) for agent in logs)
         super().__init__(TaskSpec(LOGS, agents, len(columns[0].step_id)), arguments)
         self.logs, self.logged_episodes = columns, len(episode_starts(columns))
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(str([log.checksum for log in self.logs]).encode())
 
     def follow(self, agents: Sequence[AgentSpec]) -> None:
         """Logs hold whole pictures."""
