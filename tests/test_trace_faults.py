@@ -146,6 +146,13 @@ def test_a_second_column_that_agrees_or_is_no_clock_needs_none(read):
         ("lat,a,lon,b", "30.2,S,97.7,W", (-30.2, -97.7)),
         ("lat,lon", "30.2° S,W97.7", (-30.2, -97.7)),
         ("lat,lon", "30.2N,97.7 E", (30.2, 97.7)),
+        ("lat,ns,lon,lo", "30.2,S,97.7,O", (-30.2, -97.7)),
+        ("lat,ns,lon,O/W", "30.2,N,97.7,O", (30.2, 97.7)),
+        ("lat,lon,ns,b", "30.2,97.7,Sul,Oeste", (-30.2, -97.7)),
+        ("lon,lat,a,b", "97.7,30.2,W,S", (-30.2, -97.7)),
+        ("lat,a,lon,ew", "30.2,S,97.7,L", (-30.2, 97.7)),
+        ("lat,ns,lon,heading", "30.2,S,97.7,W", (-30.2, 97.7)),
+        ("lat,ns,lon,speed", "30.2,S,97.7,12", (-30.2, 97.7)),
         ("lat,lon,heading", "30.2,97.7,W", (30.2, 97.7)),
         ("lat,height,lon,heading", "30.2,150,97.7,W", (30.2, 97.7)),
     ],
@@ -155,9 +162,38 @@ def test_hemispheres_give_the_sign(read, header, cells, position):
     assert trace.fixes.select("latitude", "longitude").rows() == [position]
 
 
-def test_an_unknown_hemisphere_is_not_guessed(read):
-    with pytest.raises(TaskError, match="unreadable position"):  # Oeste is west, and Ost east.
-        read("vehicle,time,lat,lon,E/W\na,2015-03-18 08:00,30.2,97.7,O")
+@pytest.mark.parametrize(
+    ("header", "cells", "words"),
+    [
+        ("lat,lon,E/W", "30.2,97.7,O", "Oeste or Ost"),
+        ("lat,a,lon,b", "30.2,N,97.7,O", "Oeste or Ost"),
+        ("lat,lon,E/W", "30.2,97.7,Q", r"unreadable position.*\(E/W\) 'Q'"),
+    ],
+)
+def test_an_unknown_hemisphere_is_not_guessed(read, header, cells, words):
+    with pytest.raises(TaskError, match=words):
+        read(f"vehicle,time,{header}\na,2015-03-18 08:00,{cells}")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "letters"), [("cp1251", "АВЕК"), ("cp1252", "ÄÖÜÉ"), ("gbk", "京沪粤苏")]
+)
+def test_ids_in_another_encoding_stay_distinct(read, encoding, letters):
+    text = HEADER + "".join(f"{x}12,2015-03-18 08:00,30.2,-97.7\n" for x in letters)
+    trace = read(text.encode(encoding))
+    assert trace.fixes["vehicle"].n_unique() == 4 and trace.dropped == {}
+
+
+def test_a_space_that_does_not_break_makes_no_new_vehicle(read):
+    text = HEADER + "B 2,2015-03-18 08:00,30.2,-97.7\nB\xa02,2015-03-18 08:01,30.2,-97.7"
+    assert read(text).fixes["vehicle"].n_unique() == 1
+
+
+def test_a_bare_pair_of_coordinates_is_read_in_the_order_given(read):
+    text = json.dumps([{"bus": v, "time": str(t), "at": [y, x]} for v, t, y, x in FIXES])
+    with pytest.raises(TaskError, match=r"'at\.1', 'at\.2'"):
+        read(text)
+    assert rows_of(read(text, columns="lat=at.1,lon=at.2")) == FIXES
 
 
 @pytest.mark.parametrize(

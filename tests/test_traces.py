@@ -55,6 +55,19 @@ def portuguese(v, t, y, x):
 RECORDS = [
     {"id": v, "time": t.isoformat(), "lat": y, "lng": x, "more": [1]} for v, t, y, x in FIXES
 ]
+POINTS = [
+    {
+        "type": "Feature",
+        "id": n,
+        "geometry": {"type": "Point", "coordinates": [x, y, 12]},
+        "properties": {"bus": v, "time": t.isoformat(), "stop": 'The "Y"\t\\'},
+    }
+    for n, (v, t, y, x) in enumerate(FIXES)
+]
+NESTED = [
+    {"vehicle": {"id": v}, "stop": {"latitude": 1}, "position": {"lat": y, "lon": x, "t": epoch(t)}}
+    for v, t, y, x in FIXES
+]
 PLAIN = lines("{v},{t},{y},{x}")
 LAYOUTS = {
     "plain": PLAIN,
@@ -73,6 +86,10 @@ LAYOUTS = {
     "json": json.dumps(RECORDS, indent=2),
     "json of strings": json.dumps({"veiculos": [portuguese(*fix) for fix in FIXES]}),
     "json lines": "\n".join(map(json.dumps, RECORDS)),
+    "json deep in objects": json.dumps({"header": {}, "errors": [], "a": {"b": {"c": RECORDS}}}),
+    "nested records": json.dumps(NESTED),
+    "geojson": json.dumps({"type": "FeatureCollection", "bbox": [0, 0, 1, 1], "features": POINTS}),
+    "a feature a line": "\n".join(map(json.dumps, POINTS)),
     "one feed": json.dumps({"header": {}, "entity": [entity(*fix) for fix in FIXES]}),
     "bare entities": json.dumps([entity(*fix) for fix in FIXES]),
     "a feed a line": "\n".join(json.dumps(feed(*fix)) for fix in FIXES),
@@ -187,6 +204,10 @@ def test_greenwich_and_a_second_season_are_kept(read):
         ("[]", {}, "no fixes"),
         ('[{"id": 1', {}, "truncated"),
         ("[" * 100_000, {}, "cannot read"),
+        (json.dumps({"a": {"fixes": RECORDS}, "stops": RECORDS}), {}, "['a.fixes', 'stops']"),
+        (json.dumps([{"bus": "a", "track": RECORDS}]), {}, "a list inside a record"),
+        ('[{"geometry": {"coordinates": [[1, 2], [3, 4]]}}]', {}, "from a line"),
+        (LAYOUTS["json"].replace("B 2", "Ä").encode("cp1252"), {}, "Invalid UTF-8"),
         ("PAR1 and no more", {}, "cut short"),
         (PLAIN.encode("utf-16"), {}, "UTF-8"),
         (HEADER + "a,2015-03-18 10:00,0,0", {}, "zero coordinate"),

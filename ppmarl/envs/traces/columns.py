@@ -30,6 +30,11 @@ _USUAL_NAMES = {
     "longitudedirection lonhemisphere longitudehemisphere lonref longituderef gpslongituderef",
 }
 _NAMES = {role: names.split() for role, names in _USUAL_NAMES.items()}
+_WRAPPERS = re.compile(
+    r"^((properties|attributes|geometry|coordinates|coords|position|location|gps|point)\.)+", re.I
+)
+"""Objects whose keys are a fix's own. Those of a `stop` or a `trip` are not."""
+_HEADINGS = {"heading", "bearing", "course", "direction", "dir"}
 _SHOWN_COLUMNS = 30
 
 
@@ -41,6 +46,10 @@ def option(name: str, value: str) -> str:
 def simplified(name: str) -> str:
     """Without case, accents, punctuation or a unit in brackets."""
     return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", unicodedata.normalize("NFKD", name).casefold())
+
+
+def usual_name(name: str) -> str:
+    return simplified(_WRAPPERS.sub("", name))
 
 
 def usual_names_in(cells: Sequence[str]) -> int:
@@ -57,15 +66,14 @@ def find_columns(header: Sequence[str], columns: str | None) -> dict[str, int]:
         if len(named := columns.split(",")) > len(header):
             raise TaskError(f"columns lists {len(named)} names, and the file has {len(header)}")
         header = named
-    names = [
-        "" if place in given.values() else simplified(name) for place, name in enumerate(header)
-    ]
+    names = ["" if n in given.values() else usual_name(name) for n, name in enumerate(header)]
     found = dict(given)
     for role in _NAMES.keys() - given.keys():
         if name := next((name for name in _NAMES[role] if name in names), None):
             if names.count(name) > 1:
+                twins = {n + 1: header[n] for n, each in enumerate(names) if each == name}
                 raise TaskError(
-                    f"two columns are called {name}; choose by number with "
+                    f"two columns are called {name}, {twins!s:.200}; choose by number with "
                     + option("columns", f"{role}={names.index(name) + 1}")
                 )
             found[role] = names.index(name)
@@ -84,9 +92,18 @@ def find_columns(header: Sequence[str], columns: str | None) -> dict[str, int]:
     if "time" not in given:
         times = (place for place, name in spare.items() if name in _NAMES["time"])
         found |= {f"{OTHER_TIME}_{place}": place for place in times}
-    if all(found[axis] + 1 in spare for axis in AFTER):
-        found |= {role: found[axis] + 1 for axis, role in AFTER.items()}
-    return found
+    return found | _unnamed_hemispheres(found, {x for x in spare if spare[x] not in _HEADINGS})
+
+
+def _unnamed_hemispheres(found: dict[str, int], spare: set[int]) -> dict[str, int]:
+    """Each stands just after its coordinate, or both stand after the pair. They come in twos."""
+    apart = abs(found["latitude"] - found["longitude"]) > 1
+    places = {
+        AFTER[axis]: found[axis] + (1 if apart else 2)
+        for axis, named in HEMISPHERE.items()
+        if named not in found
+    }
+    return places if spare.issuperset(places.values()) else {}
 
 
 def _chosen(pair: str, header: Sequence[str]) -> tuple[str, int]:

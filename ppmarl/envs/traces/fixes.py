@@ -11,11 +11,11 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from ppmarl.envs.traces.columns import NEEDED, OTHER_TIME, option, simplified
+from ppmarl.envs.traces.columns import AFTER, HEMISPHERE, NEEDED, OTHER_TIME, option, usual_name
 from ppmarl.envs.traces.feeds import read_json
 from ppmarl.envs.traces.files import DAMAGE, File, files_in
 from ppmarl.envs.traces.grids import is_grid
-from ppmarl.envs.traces.positions import degrees
+from ppmarl.envs.traces.positions import O_ADVICE, degrees
 from ppmarl.envs.traces.tables import Table, read_csv, read_parquet
 from ppmarl.envs.traces.times import check_time_options, cut_times, join_times
 from ppmarl.errors import TaskError
@@ -87,7 +87,7 @@ def read_trace(
                     continue
                 parts.append(_read_fixes(table, date_order, time_zone))
                 _check_times_agree(parts[-1], table, date_order, time_zone)
-                if columns is None and simplified(table.columns["vehicle"]) == "id":
+                if columns is None and usual_name(table.columns["vehicle"]) == "id":
                     _check_ids_are_vehicles(parts[-1])
             names[file.name] = {role: x for role, x in table.columns.items() if role[0] != "_"}
     if not parts:
@@ -160,6 +160,7 @@ def _tidied(table: Table) -> pl.LazyFrame:
     cells, time = pl.col(*table.columns), pl.col("time")
     texts = table.rows.with_columns(cells.str.strip_chars(" \t\r\xa0\ufeff\"'"))
     texts = texts.with_columns(pl.when(~cells.is_in(_NOTHING)).then(cells))
+    texts = texts.with_columns(pl.col("vehicle").str.replace_all("\xa0", " ", literal=True))
     if "date" not in table.columns:
         return texts
     whole = pl.when(time.str.contains(r"^\d\d?:")).then(pl.col("date") + " " + time)
@@ -172,10 +173,12 @@ def _check_understood(rows: pl.DataFrame, texts: pl.LazyFrame, columns: dict[str
     if sum(faults.values()) > counts.get(None, 0):
         reason = max(faults, key=faults.__getitem__)
         place = (rows["fault"] == reason).arg_true()[0]
-        example = texts.select(NEEDED).slice(place, 1).collect(engine="streaming").row(0)
-        cells = (
-            f"{role} ({columns[role]}) {x!r:.60}" for role, x in zip(NEEDED, example, strict=True)
-        )
+        example = texts.slice(place, 1).collect(engine="streaming").row(0, named=True)
+        shown = [role for role in (*NEEDED, *HEMISPHERE.values()) if role in columns]
+        cells = [f"{role} ({columns[role]}) {example[role]!r:.60}" for role in shown]
+        letter = example.get(HEMISPHERE["longitude"]) or example.get(AFTER["longitude"])
+        if reason == "unreadable position" and letter in ("O", "o"):
+            raise TaskError(f"the hemisphere O could be Oeste or Ost. {O_ADVICE}: rename it")
         raise TaskError(
             f"{faults[reason]:,} of {len(rows):,} rows fail with '{reason}'. The first gives "
             f"{', '.join(cells)}. Coordinates must be in degrees, and times must have a date and a "

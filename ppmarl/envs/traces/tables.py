@@ -12,7 +12,7 @@ from ppmarl.envs.traces.files import File
 from ppmarl.envs.traces.quotes import TIME_PATTERN, without_stray_quotes
 from ppmarl.errors import TaskError
 
-_SAMPLE_BYTES, _SAMPLE_LINES = 1 << 16, 60
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 16, 60
 _SEPARATORS = "\t;|,"  # The comma is last, as it may be a decimal one.
 _LEAST_CELLS = 4
 _NUMBER = re.compile(r"""[\s"']*[-+−]?\d+([.,]\d+)?[\s"']*""")
@@ -37,9 +37,12 @@ def read_parquet(file: File, columns: str | None) -> Table:
 
 def read_csv(file: File, columns: str | None) -> Table | None:
     """None if the file holds nothing."""
-    sample = file.read(_SAMPLE_BYTES).decode("utf-8-sig", "replace")
-    if not sample.strip() and len(file.read(_SAMPLE_BYTES)) < _SAMPLE_BYTES:
+    # A byte that is no UTF-8 is spelled out, so that ids in another encoding stay distinct.
+    text = file.read().decode("utf-8-sig", "backslashreplace")
+    if not text or text.isspace():
         return None
+    sample, data = text[:_SAMPLE_CHARACTERS], text.encode()
+    del text
     if "\0" in sample:
         raise TaskError("it is not UTF-8 text; save it as CSV in UTF-8, Parquet or JSON")
     line_end = "\n" if "\n" in sample else "\r"
@@ -52,11 +55,9 @@ def read_csv(file: File, columns: str | None) -> Table | None:
         truncate_ragged_lines=True,
         missing_columns="insert",
         extra_columns="ignore",
-        encoding="utf8-lossy",
         raise_if_empty=False,
-        glob=False,
     )
-    stored = partial(scan, file.source, eol_char=line_end, skip_lines=skipped)
+    stored = partial(scan, data, eol_char=line_end, skip_lines=skipped)
     whole_lines = stored(separator="\0", quote_char=None, schema={"line": pl.String})
     mended = without_stray_quotes(whole_lines, separator, len(header))
     schema = dict.fromkeys([*map(str, range(len(header))), _SPILLED], pl.String)
