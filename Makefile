@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Python compiles only what is imported, which is far less than pip would, and must keep the result.
 unexport PYTHONDONTWRITEBYTECODE
+# These run apart, since other tests fork, which is unsafe once JAX has started its threads.
+WITH_JAX := tests/test_batched_libraries.py
 
 .PHONY: demo docs federation test
 
@@ -16,12 +18,13 @@ federation:
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict
 
-test: .venv/.dev docs
+test: .venv/.simulators docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup --ignore $(WITH_JAX)
+	$(BIN)/pytest -n 2 --dist loadgroup $(WITH_JAX)
 
 .venv/.base: PACKAGE := .
 .venv/.dev: PACKAGE := '.[dev,dask,onnx,paillier,tensorboard]'
@@ -29,3 +32,9 @@ test: .venv/.dev docs
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e $(PACKAGE)
 	touch .venv/.base $@
+
+# Only what the tests import: VMAS caps pyglet too low, and Flax would bring some forty packages.
+.venv/.simulators: .venv/.dev
+	$(BIN)/pip install --quiet --no-compile --no-deps -c constraints.txt \
+		vmas gym gym-notices jaxmarl jax jaxlib flax chex jaxtyping wadler_lindig
+	touch $@

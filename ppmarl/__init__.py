@@ -4,6 +4,7 @@ Public names load on first use, so that `import ppmarl` does not wait for torch.
 """
 
 import pkgutil
+import sys
 from typing import TYPE_CHECKING, Any
 
 from ppmarl.errors import PpmarlError
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from ppmarl.runs.policy import Policy, load_policy
     from ppmarl.runs.recorder import Recorder
     from ppmarl.runs.training import Run, train
+
+if sys.platform == "win32":  # Workers, locks and federations need fork, flock and process groups.
+    raise ImportError("ppmarl runs on Linux and macOS; on Windows, install it under WSL 2")
 
 __version__ = "0.3.0"
 __all__ = [

@@ -42,7 +42,8 @@ def test_a_batched_simulator_learns_and_resumes_on_new_episodes(train, tmp_path)
 
     class Noting(Cues):
         def step(self, actions):
-            firsts.append(self.cue.tobytes())
+            if len(self.cue) == 64:
+                firsts.append(self.cue.tobytes())
             return super().step(actions)
 
     settings = LEARN | {"copies": 64, "teams": [["a", "b"]], "out": tmp_path}

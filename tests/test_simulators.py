@@ -1,5 +1,7 @@
 """Outside simulators: their interfaces, their faults, their teams and their videos."""
 
+import runpy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from mpe2 import simple_adversary_v3, simple_reference_v3, simple_speaker_listen
 from PIL import Image
 from toy_simulators import Cues, Dial, OldGym, Pair, at_random, random_score, replacing, task_of
 
+import ppmarl
 from ppmarl.bench.members import Relay
 from ppmarl.errors import ConfigError, TaskError
 from ppmarl.simulation.adapter import ParallelSimulator
@@ -41,16 +44,6 @@ def test_real_gymnasium_tasks_step_as_they_do_bare(name):
         for ours, theirs in zip(step.observations, seen, strict=True):
             np.testing.assert_array_equal(ours[0, : len(theirs)], theirs)
     assert terminated
-
-
-def test_a_simulator_written_for_an_older_pettingzoo_is_made():
-    def factory():
-        from pettingzoo.utils import agent_selector
-
-        assert agent_selector(["first", "second"]).reset() == "first"
-        return simple_reference_v3.parallel_env()
-
-    assert len(task_of(factory).spec.agents) == 2
 
 
 def test_a_single_agent_gymnasium_task_is_refused():
@@ -240,3 +233,9 @@ def test_a_video_needs_a_known_format_and_a_task_that_renders(tmp_path):
     with pytest.raises(TaskError, match="render"):
         task.record_video(at_random(task), tmp_path / "a.gif", 0)
     assert not list(tmp_path.iterdir())
+
+
+def test_windows_is_told_what_to_use(monkeypatch):
+    monkeypatch.setattr("sys.platform", "win32")
+    with pytest.raises(ImportError, match=r"Linux and macOS.*WSL"):
+        runpy.run_path(ppmarl.__file__)

@@ -144,7 +144,7 @@ def test_a_large_picture_is_shrunk_to_what_the_network_would_average_it_to(shape
 
 def test_a_task_follows_the_layout_that_an_older_run_stored():
     space = spaces.Box(0, 255, (200, 200, 3), np.uint8)
-    task = task_of(Dial, seen=space, show=lambda _: space.sample())
+    task = task_of(Dial, seen=space, show=lambda _: space.low)
     stored = tuple(describe_agent(name, space, spaces.Discrete(2)) for name in "ab")
     assert task.spec.agents != stored
     task.follow([stored[0], describe_agent("b", SEEN, SEEN)])

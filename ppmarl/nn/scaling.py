@@ -58,7 +58,8 @@ class RunningMoments:
         self.variance = (1 - share) * (self.variance + share * shift**2) + share * spread
 
     def shift_and_scale(self) -> tuple[Array, Array]:
-        spread = np.where(self._measured & self._varies, np.sqrt(self.variance), self._reach)
+        least = np.maximum(self._reach, 1e-6 * np.abs(self.mean))  # Or rounding would look large.
+        spread = np.where(self._measured & self._varies, np.sqrt(self.variance), least)
         return np.where(self._measured, self.mean, self._middle), 1 / spread
 
     def state_dict(self) -> State:

@@ -1,15 +1,12 @@
 """Copies of a PettingZoo or Gymnasium environment, stepped together in this process."""
 
-import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from types import ModuleType
 from typing import Any
 
 import numpy as np
-from pettingzoo.utils import AgentSelector
 
 from ppmarl.arrays import Array, State
 from ppmarl.errors import PpmarlError, TaskError
@@ -24,16 +21,19 @@ SHORTEST_STAGGERED = 100
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, for any number of copies.
 
 
-class _SelectorModule(ModuleType):
-    """`pettingzoo.utils.agent_selector` was once a class, and sumo-rl still calls it."""
+class Kinds:
+    """A factory for several kinds of environment, which the copies take in turn."""
 
-    __call__ = staticmethod(AgentSelector)
+    def __init__(self, factories: Sequence[Factory]) -> None:
+        self._factories = factories
+
+    def __call__(self, copy: int = 0) -> Any:
+        return self._factories[copy % len(self._factories)]()
 
 
-def make(factory: Factory) -> Any:
-    sys.modules[AgentSelector.__module__].__class__ = _SelectorModule
+def make(factory: Factory, copy: int = 0) -> Any:
     with running("while it was being made"):
-        return factory()
+        return factory(copy) if isinstance(factory, Kinds) else factory()
 
 
 def discard(env: Any) -> None:
@@ -113,7 +113,8 @@ class ParallelSimulator:
         self.film = film
         try:
             for index in range(copies) if isinstance(copies, int) else copies:
-                self._copies.append(_Copy(adapt(make(factory)), index, self._seeds, staggered))
+                api = adapt(make(factory, index))
+                self._copies.append(_Copy(api, index, self._seeds, staggered))
             apis = [copy.api for copy in self._copies]
             if len({id(getattr(api.env, "unwrapped", api.env)) for api in apis}) < len(apis):
                 raise TaskError("the factory gave the same environment twice")

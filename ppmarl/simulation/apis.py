@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,12 +12,14 @@ from pettingzoo import AECEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from ppmarl.errors import PpmarlError, TaskError
+from ppmarl.simulation.masks import find_mask, mask_method
 from ppmarl.simulation.spaces import AgentSpec, describe_agent, parts_of
 
 ByAgent = Mapping[Any, Any]
 EVERYONE = "__all__"
 _FIVE = "(observations, rewards, terminations, truncations, infos)"
 _NOBODY: frozenset[Any] = frozenset()
+_FINAL = ("final_obs", "final_observation", "terminal_observation")
 
 
 @contextmanager
@@ -52,18 +54,74 @@ class Api(ABC):
     cut_short: Collection[Any] = _NOBODY
     """Those whom the last step truncated."""
     over = False
+    _in_order = False
+    """It knows its agents by their places, not by their names."""
 
     def __init__(self, env: Any, agents: Sequence[Any]) -> None:
         self.env, self.possible_agents = env, list(agents)
         self.known = frozenset(agents)
+        self._mask_method = mask_method(env)
 
     @abstractmethod
-    def reset(self, seed: int | None) -> None: ...
+    def _reset(self, seed: int | None) -> None: ...
 
     @abstractmethod
-    def step(self, actions: dict[Any, Any]) -> None: ...
+    def _step(self, actions: dict[Any, Any]) -> None: ...
 
-    def _reset(self, seed: int | None) -> Any:
+    def reset(self, seed: int | None) -> None:
+        self.over, self.cut_short = False, _NOBODY
+        self._reset(seed)
+        self._gather_masks(self._mask_method)
+
+    def step(self, actions: dict[Any, Any]) -> None:
+        self._step(actions)
+        restarted = self.over and self._go_back()
+        self._gather_masks(None if restarted else self._mask_method)
+
+    def _go_back(self) -> bool:
+        """One that restarts by itself leaves the episode's true end in its infos."""
+        if (shared := _final(self.infos)) is not None:
+            self.observations = self._by_agent("final observations", shared)
+            self.infos = self.infos.get("final_info") or {}
+            return True
+        ends = {x: end for x in self.known if (end := _final(self.infos.get(x))) is not None}
+        if ends:
+            self.observations = {**self.observations, **ends}
+            self.infos = {x: self.infos[x].get("final_info") for x in ends}
+        return bool(ends)
+
+    def _gather_masks(self, method: tuple[str, Callable[..., Any], bool] | None) -> None:
+        """Into each agent's info, from an info that all share or else from a method."""
+        if not (shared := find_mask(self.infos)) and not method:
+            return
+        seen, infos = self.observations, self.infos
+        agents = self.acting.union(self.cut_short)
+        if not (lacking := [x for x in agents if not find_mask(seen.get(x), infos.get(x))]):
+            return
+        if shared:
+            name, masks = shared
+        elif method:
+            name, ask, each = method
+            key = self.possible_agents.index if self._in_order else lambda agent: agent
+            masks = {x: ask(key(x)) for x in lacking} if each else ask()
+        if masks is None or not len(masks):
+            return
+        if not isinstance(masks, Mapping) and np.isscalar(next(iter(masks))):
+            masks = dict.fromkeys(lacking, masks)
+        elif not isinstance(masks, Mapping) and len(masks) == len(self.known):
+            masks = dict(zip(self.possible_agents, masks, strict=True))
+        self._check_keys("action masks", masks := self._by_agent("action masks", masks))
+        self.infos = {**infos, **{x: {name: masks.get(x)} for x in lacking}}
+
+    def _by_agent(self, what: str, values: Any) -> ByAgent:
+        if isinstance(values, dict):
+            return values
+        if self._in_order and hasattr(values, "__len__") and len(values) == len(self.known):
+            return dict(zip(self.possible_agents, values, strict=False))
+        form = f"a list of {len(self.known)}" if self._in_order else "a dict by agent"
+        raise TaskError(f"the {what} must be {form}, not {values!r:.60}")
+
+    def _seeded(self, seed: int | None) -> Any:
         try:
             return self.env.reset(seed=seed)
         except TypeError as error:
@@ -93,16 +151,21 @@ class Api(ABC):
         self.acting.difference_update(terminated, cut)
 
 
+def _final(info: Any) -> Any:
+    found = (info.get(key) for key in _FINAL) if isinstance(info, dict) else ()
+    return next((x for x in found if x is not None), None)
+
+
 class PettingZoo(Api):
     def __init__(self, env: Any) -> None:
         super().__init__(env, env.possible_agents)
         self.observation_space, self.action_space = env.observation_space, env.action_space
 
-    def reset(self, seed: int | None) -> None:
-        self.observations, self.infos = _dicts("reset", "(observations, infos)", self._reset(seed))
-        self.acting, self.over = set(self.env.agents), False
+    def _reset(self, seed: int | None) -> None:
+        self.observations, self.infos = _dicts("reset", "(observations, infos)", self._seeded(seed))
+        self.acting = set(self.env.agents)
 
-    def step(self, actions: dict[Any, Any]) -> None:
+    def _step(self, actions: dict[Any, Any]) -> None:
         results = _dicts("step", _FIVE, self.env.step(actions))
         self.observations, self.rewards, terminations, truncations, self.infos = results
         self._check_keys("rewards", self.rewards)
@@ -142,14 +205,6 @@ class Gymnasium(Api):
         # Gymnasium's own checker expects one agent.
         warnings.filterwarnings("ignore", r".*(The reward returned by|Expects `t\w+ated` signal)")
 
-    def _by_agent(self, what: str, values: Any) -> ByAgent:
-        if isinstance(values, dict):
-            return values
-        if self._in_order and hasattr(values, "__len__") and len(values) == len(self.known):
-            return dict(zip(self.possible_agents, values, strict=False))
-        form = f"a list of {len(self.known)}" if self._in_order else "a dict by agent"
-        raise TaskError(f"the {what} must be {form}, not {values!r:.60}")
-
     def _who(self, what: str, flags: Any) -> Collection[Any]:
         if isinstance(flags, bool | np.bool_ | int):
             return self.known if flags else _NOBODY
@@ -160,15 +215,15 @@ class Gymnasium(Api):
         self._check_keys("observations", self.observations)
         self.infos = self._by_agent("infos", infos)
 
-    def reset(self, seed: int | None) -> None:
-        results = self._reset(seed)
+    def _reset(self, seed: int | None) -> None:
+        results = self._seeded(seed)
         if isinstance(self.env, Env) or _has_infos(results):
             self._see(*_unpacked("reset", "(observations, infos)", results))
         else:
             self._see(results, {})
-        self.acting, self.over = set(self.observations), False
+        self.acting = set(self.observations)
 
-    def step(self, actions: dict[Any, Any]) -> None:
+    def _step(self, actions: dict[Any, Any]) -> None:
         if self._in_order:
             # Whoever has finished keeps its place, and repeats its last action.
             self._last: dict[Any, Any] = (

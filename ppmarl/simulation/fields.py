@@ -1,7 +1,7 @@
 """One space as flat numbers. A layout is data, kept with each run."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -37,6 +37,8 @@ class Field(Struct, frozen=True):
     """The axis of an image that holds a board's planes. Nothing of a board is averaged."""
     patch: tuple[int, ...] = ()
     """How many pixels along each axis are averaged into one as a large picture is flattened."""
+    fine: tuple[int, ...] = ()
+    """The numbers whose changes float32 would lose. Their last digits follow in extra columns."""
 
     @property
     def kept_shape(self) -> tuple[int, ...]:
@@ -48,7 +50,9 @@ class Field(Struct, frozen=True):
     def width(self) -> int:
         if self.kind == "mixed":
             return sum(part.width for part in self.parts)
-        return sum(self.sizes) if self.kind == "choice" else math.prod(self.kept_shape)
+        if self.kind == "choice":
+            return sum(self.sizes)
+        return math.prod(self.kept_shape) + len(self.fine)
 
     @property
     def mask_width(self) -> int:
@@ -62,8 +66,8 @@ class Field(Struct, frozen=True):
         return 2 if self.shape[2] <= self.shape[0] else 0
 
     def declared(self) -> "Field":
-        """The space alone, without the choices that `arranged` makes."""
-        return replace(self, planes=None, patch=())
+        """The space alone, without the choices made in laying it out."""
+        return replace(self, planes=None, patch=(), fine=())
 
     def arranged(self, *, shrink: bool) -> "Field":
         """Tell a board from a picture, whose pixels may be averaged. In doubt it is a board."""
@@ -92,8 +96,9 @@ class Field(Struct, frozen=True):
         if self.kind == "mixed":
             low, high = np.concatenate([part.bounds() for part in self.parts], axis=1)
             return low, high
-        lows = [-math.inf if limit is None else limit for limit in self.low]
-        highs = [math.inf if limit is None else limit for limit in self.high]
+        free = (None,) * len(self.fine)
+        lows = [-math.inf if limit is None else limit for limit in (*self.low, *free)]
+        highs = [math.inf if limit is None else limit for limit in (*self.high, *free)]
         return np.full(self.width, lows, float), np.full(self.width, highs, float)
 
     def flatten(self, values: Sequence[Any] | Array) -> Array:
@@ -106,6 +111,9 @@ class Field(Struct, frozen=True):
         if self.patch:
             return self._shrunk(as_bytes(stacked).reshape(-1, *self.shape))
         stacked = stacked.reshape(len(stacked), -1)
+        if self.fine:
+            exact = stacked[:, self.fine].astype(float)
+            return np.hstack([stacked, exact - coarse(exact)])
         if self.kind != "choice":
             return stacked
         picks = stacked - self.starts
@@ -165,28 +173,12 @@ class Field(Struct, frozen=True):
             return tuple(values)
         return {part.path[0]: value for part, value in zip(self.parts, values, strict=True)}
 
-    def legal(self, mask: Any, rows: tuple[int, ...] = ()) -> Array:
-        """A mask as Gymnasium's `sample` takes it, or flat -> [*rows, mask_width] of booleans."""
-        if mask is None or not self.mask_width:
-            return np.ones((*rows, self.mask_width), bool)
-        nested = isinstance(mask, list | tuple) and not np.isscalar(mask[0])
-        if self.parts and (nested or isinstance(mask, Mapping)):
-            parts = [x.legal(mask[x.path[0]], rows) for x in self.parts if x.mask_width]
-            return np.concatenate(parts, axis=-1)
-        flat = _joined(mask, rows)
-        if 2 * flat.shape[-1] == self.mask_width and set(self.sizes) == {2}:
-            # MultiBinary's: 0 and 1 force a bit, and 2 leaves it free.
-            return np.stack([flat != 1, flat != 0], axis=-1).reshape(*rows, -1)
-        if flat.shape[-1] != self.mask_width:
-            raise ValueError(f"its mask has {flat.shape[-1]} entries, not {self.mask_width}")
-        legal: Array = flat != 0
-        return legal
 
-
-def _joined(mask: Any, rows: tuple[int, ...]) -> Array:
-    if isinstance(mask, list | tuple) and not np.isscalar(mask[0]):
-        return np.concatenate([_joined(part, rows) for part in mask], axis=-1)
-    return np.asarray(mask, float).reshape(*rows, -1)
+def coarse(values: Array) -> Array:
+    """What a fine number's extra column leaves out: the number, rounded to 16 bits."""
+    fractions, exponents = np.frexp(values)
+    rounded: Array = np.ldexp(np.rint(fractions * 2**16), exponents - 16)
+    return rounded
 
 
 def as_bytes(values: Array) -> Array:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ppmarl.errors import TaskError
-from ppmarl.simulation.adapter import Factory, ParallelSimulator, discard, make
+from ppmarl.simulation.adapter import Factory, Kinds, ParallelSimulator, discard, make
 from ppmarl.simulation.apis import adapt, describe_agents, running
 from ppmarl.simulation.batched import BatchedEnv, BatchedSimulator
-from ppmarl.simulation.probing import Prober
-from ppmarl.simulation.scoring import EVALUATION_STREAM, Act, Score, score_episodes
+from ppmarl.simulation.probing import Habits, Prober, batched_habits
+from ppmarl.simulation.scoring import EVALUATION_STREAM, MOST_COPIES, Act, Score, score_episodes
 from ppmarl.simulation.seeding import SEARCHABLE_BITS, PublicSeeds, SecretSeeds
 from ppmarl.simulation.simulator import Simulator, TaskSpec
 from ppmarl.simulation.task import Settings, Task
@@ -27,6 +27,7 @@ _COSTLY_EPISODES = 20  # In a score, where a step takes milliseconds.
 _STEPS_PER_UPDATE = {"off-policy": (96, 1), "on-policy": (2048, 16)}
 """Over all copies, and the fewest for each copy."""
 _BATCHED_STEPS = _STEPS_PER_UPDATE | {"on-policy": (8192, 16)}
+_WARM_UP = 256  # Steps, after which a running mean is within about 6% of its spread.
 _PROBE_SEED = 2 * EVALUATION_STREAM
 
 
@@ -34,12 +35,21 @@ class _First:
     """The environment that is made to see what the factory makes."""
 
     def __init__(self, maker: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
-        self.factory = partial(maker, **arguments)
+        self.factory: Callable[..., Any] = partial(maker, **arguments)
         wanted = _parameters(self.factory).get("num_envs")
         if wanted and wanted.default is wanted.empty:
             self.factory = partial(self.factory, num_envs=1)
         began = time.monotonic()
         self.env = make(self.factory)
+        if _kinds(self.env) & {"gymnasium.VectorEnv", "gym.VectorEnv", "stable_baselines3.VecEnv"}:
+            discard(self.env)
+            if "env_fns" not in vars(self.env):
+                raise TaskError(
+                    f"{type(self.env).__name__} is a vector of environments; give the factory of "
+                    "one, with any wrappers, as ppmarl runs its own copies"
+                )
+            self.factory = Kinds(self.env.env_fns)
+            self.env = make(self.factory)
         self.seconds = time.monotonic() - began
 
 
@@ -61,8 +71,12 @@ class OutsideTask(Task):
             self._metadata = dict(getattr(first.env, "metadata", None) or {})
         finally:
             discard(first.env)
-        super().__init__(TaskSpec(name, tuple(x.arranged() for x in agents)), arguments)
-        self._prober = Prober(self._factory, self.spec.agents, first.seconds)
+        agents = tuple(x.arranged() for x in agents)
+        self._prober = Prober(self._factory, agents, first.seconds)
+        self._habits = Habits() if batched else self._prober.needs.habits
+        if batched is first.env:  # VMAS and JaxMARL compute in float32 already.
+            self._habits = batched_habits(self._factory, agents)
+        super().__init__(TaskSpec(name, tuple(self._habits.agents or agents)), arguments)
         self._copies_wanted = batched and batched.copies_wanted
         self._make_batched: Callable[[], BatchedEnv] | None = None
         if batched:
@@ -128,10 +142,11 @@ class OutsideTask(Task):
                 check_rewards(self.spec, simulator)
 
     def score(self, act: Act, episodes: int, seed: int, workers: int = 1) -> Score:
-        if not self._copies_wanted and not self.isolated:
-            return super().score(act, episodes, seed, workers)
-        most_copies = self._copies_wanted or _ISOLATED_COPIES
-        return score_episodes(self.simulator, self.spec, act, episodes, seed, most_copies)
+        copies = self._copies_wanted or (_ISOLATED_COPIES if self.isolated else MOST_COPIES)
+        return score_episodes(
+            partial(self.simulator, workers=workers), self.spec, act, episodes, seed,
+            1 if self._habits.alike else copies, _WARM_UP * self._habits.remembers,
+        )  # fmt: skip
 
     def record_video(self, act: Act, path: Path, seed: int) -> None:
         film = Film(path, self._metadata.get("render_fps"))
@@ -168,12 +183,15 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
     return {}
 
 
+def _kinds(env: Any) -> set[str]:
+    """Libraries are known by their classes' names, so that none need be installed."""
+    return {f"{kind.__module__.split('.')[0]}.{kind.__name__}" for kind in type(env).__mro__}
+
+
 def _as_batched(first: _First, copies_given: bool) -> BatchedEnv | None:
-    """VMAS and JaxMARL are known by their classes' names, so that neither need be installed."""
-    env = first.env
+    env, kinds = first.env, _kinds(first.env)
     if isinstance(env, BatchedEnv):
         return env
-    kinds = {f"{kind.__module__.split('.')[0]}.{kind.__name__}" for kind in type(env).__mro__}
     if "jaxmarl.JaxMARLWrapper" in kinds:
         raise TaskError(f"give JaxMARL's environment without its {type(env).__name__}")
     with running("when asked for its agents"):

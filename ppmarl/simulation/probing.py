@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,18 +15,28 @@ from ppmarl.arrays import Array
 from ppmarl.errors import TaskError
 from ppmarl.simulation.adapter import Factory, ParallelSimulator, discard, make
 from ppmarl.simulation.apis import adapt
+from ppmarl.simulation.batched import BatchedSimulator
+from ppmarl.simulation.precision import all_fine, fine_where_needed
 from ppmarl.simulation.processes import Worker
 from ppmarl.simulation.seeding import SAFE_BITS, SecretSeeds, secret_seedings, uses_seeds
-from ppmarl.simulation.simulator import random_actions
+from ppmarl.simulation.simulator import Step, random_actions, random_play
 from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.simulation.workers import start_deadline
 
-_FEWEST_STEPS, _MOST_STEPS = 4, 200
-_PLAY_SECONDS = 0.03
-_GRACE_SECONDS = 3.0
+_FIRST_STEPS, _FEWEST_STEPS, _MOST_STEPS, _MOST_EPISODES = 4, 8, 48, 3
+_MOST_NUMBERS = 1 << 20
+_GRACE_SECONDS = 3.0  # The clock only tells when to give up on a simulator that hangs.
 _SLOWDOWN = 10
 _ROUNDS = 16  # Chance alone keeps a number under suspicion through them once in 4¹⁵ times.
-_FEWEST_ROUNDS, _ROUNDS_SECONDS = 4, 30.0
+
+
+class Habits(NamedTuple):
+    agents: Sequence[AgentSpec] = ()
+    """With their fine numbers marked."""
+    remembers: bool = False
+    """An episode depends on more than its seed, as under a running normaliser."""
+    alike: bool = False
+    """All instances play the same series of episodes, whatever their seeds."""
 
 
 class Needs(NamedTuple):
@@ -35,50 +46,58 @@ class Needs(NamedTuple):
     """It cannot run in a fork of this process."""
     patience: float = _GRACE_SECONDS
     """Seconds in which it surely starts and takes a few steps."""
+    habits: Habits = Habits()
 
 
 class _Trial:
     """Plays in the worker. A trace is all that one copy gives for a fixed seed and actions."""
 
     def __init__(self, factory: Factory, agents: Sequence[AgentSpec]) -> None:
-        self._factory, self._agents = factory, agents
+        self._factory, self._agents = factory, all_fine(agents)
 
     def _open(self, seed: int) -> ParallelSimulator:
         return ParallelSimulator(self._factory, 1, seed, self._agents)
 
-    def _step(self, simulator: ParallelSimulator, rng: np.random.Generator) -> Array:
-        seen = zip(self._agents, simulator.observe()[0], strict=True)
-        step = simulator.step([random_actions(*pair, rng) for pair in seen])
-        columns = (*step.observations, step.rewards, step.ended)
-        return np.concatenate(columns, axis=None, dtype=np.float32)
+    def _trace(self, simulator: ParallelSimulator, steps: int) -> Array:
+        return np.array([_row(*x) for x in islice(random_play(simulator, self._agents), steps)])
 
-    def alone(self, steps: int | None) -> Array:
-        """With no number of steps, as many as take a moment."""
-        rng = np.random.default_rng(0)
-        trace: list[Array] = []
-        with closing(self._open(0)) as simulator:
-            until = time.monotonic() + _PLAY_SECONDS
-            while len(trace) < (steps or _MOST_STEPS):
-                trace.append(self._step(simulator, rng))
-                if not steps and len(trace) >= _FEWEST_STEPS and time.monotonic() > until:
-                    break
-        return np.array(trace)
+    def start(self) -> None:
+        self._first = self._open(0)
+        self._begun, self._play = self._first.state_dict(), random_play(self._first, self._agents)
+        self._played = list(islice(self._play, _FIRST_STEPS))
+
+    def finish(self) -> tuple[Array, Habits]:
+        """Play on from `start`, and then again from the same seed."""
+        played, most = self._played, min(_MOST_STEPS, _MOST_NUMBERS // _row(*self._played[0]).size)
+        with closing(self._first):
+            while len(played) < _FEWEST_STEPS or (
+                len(played) < most and sum(step.ended[0] for *_, step in played) < _MOST_EPISODES
+            ):
+                played.append(next(self._play))
+            trace = np.array([_row(*x) for x in played])
+            self._first.load_state_dict(self._begun)
+            remembers = not np.array_equal(trace, self._trace(self._first, len(trace)))
+        return trace, Habits(fine_where_needed(self._agents, [x[0] for x in played]), remembers)
+
+    def alone(self, steps: int, seed: int = 0) -> Array:
+        with closing(self._open(seed)) as simulator:
+            return self._trace(simulator, steps)
 
     def in_company(self, steps: int) -> Array:
         """Another copy opens, plays and closes in the meantime."""
-        rng, other_rng, trace = np.random.default_rng(0), np.random.default_rng(1), []
         with closing(self._open(0)) as simulator:
             with _global_generators_kept():
                 other = self._open(1)
+            own, others = random_play(simulator, self._agents), random_play(other, self._agents, 1)
             # In strict turns, a shared clock could end the episodes at their usual steps.
-            turns = [1, *np.random.default_rng(2).integers(3, size=steps - 3), 0, 0]
+            turns, trace = [1, *np.random.default_rng(2).integers(3, size=steps - 3), 0, 0], []
             for step, turn in enumerate(turns):
                 with _global_generators_kept():
                     for _ in range(turn):
-                        self._step(other, other_rng)
+                        next(others)
                     if step == steps - 2:
                         other.close()
-                trace.append(self._step(simulator, rng))
+                trace.append(_row(*next(own)))
         return np.array(trace)
 
     def uses_seeds(self, seeds: SecretSeeds) -> bool:
@@ -87,7 +106,7 @@ class _Trial:
         def begin(seed: int | None) -> Array:
             api.reset(seed)
             rng, trace = np.random.default_rng(0), []
-            for _ in range(_FEWEST_STEPS):
+            for _ in range(_FIRST_STEPS):
                 actions = {}
                 for key, agent in zip(api.possible_agents, self._agents, strict=True):
                     if key in api.acting:
@@ -110,6 +129,11 @@ class _Trial:
         pass
 
 
+def _row(seen: list[Array], _: Array, step: Step) -> Array:
+    columns = (*seen, *step.observations, step.rewards, step.ended)
+    return np.concatenate(columns, axis=None, dtype=np.float32)
+
+
 @contextmanager
 def _global_generators_kept() -> Iterator[None]:
     """Copies that draw from one generator are still independent."""
@@ -120,6 +144,14 @@ def _global_generators_kept() -> Iterator[None]:
     np.random.set_state(states[1])
     if torch:
         torch.set_rng_state(states[2])
+
+
+def batched_habits(factory: Factory, agents: Sequence[AgentSpec]) -> Habits:
+    """Found in this process, as a batch needs no other."""
+    marked = all_fine(agents)
+    with closing(BatchedSimulator(make(factory), 4, 0, marked)) as simulator:
+        seen = [x[0] for x in islice(random_play(simulator, marked), _MOST_STEPS)]
+    return Habits(fine_where_needed(marked, seen))
 
 
 class Prober:
@@ -148,15 +180,19 @@ class Prober:
 
     def _needs(self, fresh: bool, deadline: float) -> Needs:
         with self._worker(fresh) as worker:
+            worker.ask(deadline, "start")
             began = time.monotonic()
-            trace = worker.ask(deadline, "alone", None)
-            patience = _GRACE_SECONDS + _SLOWDOWN * (time.monotonic() - began)
+            trace, habits = worker.ask(_MOST_STEPS * deadline, "finish")
+            patience = _GRACE_SECONDS + _SLOWDOWN * (time.monotonic() - began + self._making)
             with suppress(TaskError):
-                return Needs(_disturbed(worker, trace, patience), fresh, patience)
+                if habits.remembers:
+                    other = worker.ask(patience, "alone", len(trace), 1)
+                    habits = habits._replace(alike=np.array_equal(trace, other))
+                return Needs(_disturbed(worker, trace, patience), fresh, patience, habits)
         # Company is to blame only if as many steps go well without it.
         with self._worker(fresh) as worker:
             worker.ask(4 * patience, "alone", 4 * len(trace))
-        return Needs(True, fresh, patience)
+        return Needs(True, fresh, patience, habits)
 
     @cached_property
     def secret_seeds(self) -> SecretSeeds:
@@ -172,13 +208,11 @@ class Prober:
 
 def _disturbed(worker: Worker, trace: Array, patience: float) -> bool:
     """Is some number always the same when a copy is alone, and never that in company?"""
-    suspect, until = np.ones(trace.shape, bool), time.monotonic() + _ROUNDS_SECONDS
-    for turn in range(_ROUNDS):
+    suspect = np.ones(trace.shape, bool)
+    for _ in range(_ROUNDS):
         suspect &= worker.ask(patience, "in_company", len(trace)) != trace
         if suspect.any():
             suspect &= worker.ask(patience, "alone", len(trace)) == trace
         if not suspect.any():
             return False
-        if turn >= _FEWEST_ROUNDS and time.monotonic() > until:
-            break  # A process a copy is never wrong, and costs so slow a simulator nothing.
     return True

@@ -14,7 +14,7 @@ Act = Callable[[list[Array], Array, Array], list[Array]]
 """(observations by agent, who acts [agents, copies], which copies start an episode) -> actions."""
 Score = dict[str, Any]
 EVALUATION_STREAM = 1 << 64  # Above every training seed, so no episode is one that was trained on.
-_MOST_COPIES = 25
+MOST_COPIES = 25
 
 
 def score_episodes(
@@ -23,18 +23,24 @@ def score_episodes(
     act: Act,
     episodes: int,
     seed: int,
-    most_copies: int = _MOST_COPIES,
+    most_copies: int = MOST_COPIES,
+    warm_up: int = 0,
 ) -> Score:
-    """Each copy plays a set number of episodes. Taking the first to end would favour short ones."""
+    """Each copy plays a set number of episodes. Taking the first to end would favour short ones.
+
+    Episodes that begin in the first `warm_up` steps are not counted.
+    """
     copies = min(episodes, most_copies)
     left = episodes // copies + (np.arange(copies) < episodes % copies)
     tally, finished, starting = Tally(len(spec.agents), copies), [], np.ones(copies, bool)
     with closing(open_simulator(copies, EVALUATION_STREAM + seed)) as simulator:
-        while (wanted := left > 0).any():
+        counted, steps = np.full(copies, not warm_up), 0
+        while (left > 0).any():
             step = simulator.step(act(*simulator.observe(), starting))
-            finished.append(tally.add(step)[:, wanted[step.ended]])
-            left -= step.ended
-            starting = step.ended
+            finished.append(tally.add(step)[:, (counted & (left > 0))[step.ended]])
+            left -= step.ended & counted
+            starting, steps = step.ended, steps + 1
+            counted |= starting & (steps >= warm_up)
     returns = np.concatenate(finished, axis=1)
     scores = returns.mean(axis=0)
     return {

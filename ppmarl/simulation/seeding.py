@@ -1,7 +1,9 @@
 """Where each episode's seed comes from."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ SAFE_BITS = 31
 """Every simulator that takes a seed takes one of this width."""
 SEARCHABLE_BITS = 32
 _TRIES = 4
+_DEEPEST, _MOST_ITEMS = 4, 256
 
 
 class PublicSeeds(NamedTuple):
@@ -23,7 +26,10 @@ class PublicSeeds(NamedTuple):
         return True
 
     def next(self, env: Any, copy: int, episode: int) -> int:
-        return int(np.random.SeedSequence([self.seed, copy, episode]).generate_state(1)[0] >> 1)
+        sequence = np.random.SeedSequence([self.seed, copy, episode])
+        if not episode:  # An environment may ignore its seed.
+            _stir(env, _DEEPEST, partial(np.random.default_rng(sequence).bytes, 32))
+        return int(sequence.generate_state(1)[0] >> 1)
 
 
 class SecretSeeds(NamedTuple):
@@ -36,8 +42,8 @@ class SecretSeeds(NamedTuple):
         return False
 
     def next(self, env: Any, copy: int, episode: int) -> int | None:
-        if not self.bits or not episode:  # An environment may ignore its seed.
-            _scramble(env)
+        if not self.bits or not episode:
+            _stir(env, 1 if episode else _DEEPEST, randomness.secret)
         return _secret_bits(self.bits) if self.bits else None
 
 
@@ -52,16 +58,34 @@ def secret_generator() -> np.random.Generator:
     return np.random.default_rng(_secret_bits(128))
 
 
-def _scramble(env: Any) -> None:
-    """Give the generators that an environment is likely to draw from a full, secret state."""
-    core = getattr(env, "unwrapped", env)
-    for rng in [np.random, random, *getattr(core, "__dict__", {}).values()]:
+def _stir(env: Any, depth: int, entropy: Callable[[], bytes]) -> None:
+    """Mix entropy into the global generators, and those that an environment holds.
+
+    Each also keeps what it had, as the caller's own program may draw from it later.
+    """
+    for rng in _held([np.random, random, env, getattr(env, "unwrapped", env)], depth):
         if isinstance(rng, np.random.Generator):
-            rng.bit_generator.state = type(rng.bit_generator)(_secret_bits(128)).state
+            words = np.frombuffer(rng.bytes(16) + entropy(), np.uint32)
+            rng.bit_generator.state = type(rng.bit_generator)(words).state
         elif rng is np.random or isinstance(rng, np.random.RandomState):
-            rng.seed(np.frombuffer(randomness.secret(), np.uint32))
+            rng.seed(np.frombuffer(rng.bytes(16) + entropy(), np.uint32))
         elif rng is random or isinstance(rng, random.Random):
-            rng.seed(randomness.secret())
+            rng.seed(rng.randbytes(16) + entropy())
+
+
+def _held(level: list[Any], depth: int) -> Iterable[Any]:
+    """These objects, and what their attributes and short containers hold."""
+    found = {id(x): x for x in level}
+    for _ in range(depth):
+        inner: dict[int, Any] = {}
+        for holder in level:
+            if not isinstance(holder, ModuleType | type):
+                items = getattr(holder, "__dict__", holder)
+                items = list(items.values()) if isinstance(items, dict) else items
+                if isinstance(items, list | tuple) and len(items) <= _MOST_ITEMS:
+                    inner |= {id(x): x for x in items if id(x) not in found}
+        found, level = found | inner, list(inner.values())
+    return found.values()
 
 
 def secret_seedings() -> Iterator[SecretSeeds]:

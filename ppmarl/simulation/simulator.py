@@ -1,6 +1,6 @@
 """What training needs of a task: many copies that step together and restart by themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -66,6 +66,17 @@ class Tally:
 def random_actions(agent: AgentSpec, observations: Array, rng: np.random.Generator) -> Array:
     """Uniform over the legal actions; standard normal in a direction that has no bound."""
     return _actions(agent.action, observations[:, agent.feature_width :], rng, idle=False)
+
+
+def random_play(
+    simulator: Simulator, agents: Sequence[AgentSpec], seed: int = 0
+) -> Iterator[tuple[list[Array], Array, Step]]:
+    """Without end: what the agents saw, who acted, and what followed."""
+    rng = np.random.default_rng(seed)
+    while True:
+        seen, present = simulator.observe()
+        actions = [random_actions(*pair, rng) for pair in zip(agents, seen, strict=True)]
+        yield seen, present, simulator.step(actions)
 
 
 def idle_actions(agent: AgentSpec, observations: Array) -> Array:

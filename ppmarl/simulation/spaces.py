@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from ppmarl.arrays import Array
 from ppmarl.errors import TaskError
 from ppmarl.simulation.fields import Field, Keys, Limits, as_bytes
+from ppmarl.simulation.masks import MASK_KEY, find_mask, legal
 
 __all__ = ["MASK_KEY", "AgentSpec", "Field", "describe_agent", "parts_of"]
 
-MASK_KEY = "action_mask"
 _HUGE = 1e30  # Environments write float32's largest number to mean "unbounded".
 _SMALLEST_IMAGE = 5
 
@@ -63,11 +63,11 @@ class AgentSpec(Struct, frozen=True):
         def values(path: Keys) -> Sequence[Any]:
             return [_follow(each, path) for each in observations] if path else observations
 
-        def legal() -> Any:
-            masks = list(map(_mask, observations, infos))
-            return [self.action.legal(x) for x in masks] if any(x is not None for x in masks) else 1
+        def masks() -> Any:
+            found = list(map(find_mask, observations, infos))
+            return [legal(self.action, x) for x in found] if any(found) else 1
 
-        return self._flatten(len(observations), values, legal)
+        return self._flatten(len(observations), values, masks)
 
     def flatten_batch(self, batch: Any, rows: int) -> Array:
         """The same for one observation, each of whose arrays has a first axis of `rows`."""
@@ -78,19 +78,19 @@ class AgentSpec(Struct, frozen=True):
                 raise ValueError(f"expected {rows} copies on the first axis, got {array.shape}")
             return array
 
-        return self._flatten(rows, values, lambda: self.action.legal(_mask(batch, None), (rows,)))
+        return self._flatten(rows, values, lambda: legal(self.action, find_mask(batch), (rows,)))
 
-    def _flatten(self, rows: int, values: Callable[[Keys], Any], legal: Callable[[], Any]) -> Array:
+    def _flatten(self, rows: int, values: Callable[[Keys], Any], masks: Callable[[], Any]) -> Array:
         flat, start = np.empty((rows, self.observation_width), self.observation_dtype), 0
         in_bytes = flat.dtype == np.uint8
         try:
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"):
                 for field in self.observation:
                     columns = field.flatten(values(field.path))
                     place = slice(start, start := start + columns.shape[1])
                     flat[:, place] = as_bytes(columns) if in_bytes else columns
             if self.mask_width:
-                flat[:, start:] = legal()
+                flat[:, start:] = masks()
         except (ValueError, TypeError, LookupError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise TaskError(f"{self.name}'s observation does not fit its space: {cause}") from error
@@ -113,12 +113,6 @@ def describe_agent(name: str, observation_space: Any, action_space: Any) -> Agen
     if not fields:
         raise TaskError(f"{name}'s observation space holds nothing to observe")
     return AgentSpec(name, fields, action)
-
-
-def _mask(observation: Any, info: Any) -> Any:
-    if isinstance(observation, dict) and (mask := observation.get(MASK_KEY)) is not None:
-        return mask
-    return info.get(MASK_KEY) if isinstance(info, dict) else None
 
 
 def _follow(observation: Any, path: Keys) -> Any:

@@ -3,17 +3,16 @@
 import json
 import re
 import shlex
-import time
 from collections.abc import Sequence
 
 import numpy as np
 
 from ppmarl.arrays import Array
 from ppmarl.errors import ConfigError
-from ppmarl.simulation.simulator import Simulator, TaskSpec, random_actions
+from ppmarl.simulation.simulator import Simulator, TaskSpec, random_play
 
 Teams = tuple[tuple[int, ...], ...]
-_ENOUGH_STEPS, _ENOUGH_SECONDS = 800, 2.0
+_ENOUGH_STEPS = 800
 _ROUNDING = 1e-5
 _NUMBER = re.compile(r"[_\- ]\d+$")
 
@@ -36,14 +35,12 @@ def check_names(task: TaskSpec) -> None:
 
 def check_rewards(task: TaskSpec, simulator: Simulator) -> None:
     """Play at random, to the end of an episode unless the answer is clear before that."""
-    groups, rng = list(_groups(task).values()), np.random.default_rng(0)
+    groups, play = list(_groups(task).values()), random_play(simulator, task.agents)
     copies = simulator.observe()[1].shape[1]
-    finished, steps, until = np.zeros(copies, bool), 0, time.monotonic() + _ENOUGH_SECONDS
+    finished, steps = np.zeros(copies, bool), 0
     lowest, highest, size, paid_apart = np.inf, -np.inf, 0.0, False
-    while not (finished.all() and (steps >= _ENOUGH_STEPS or time.monotonic() > until)):
-        observations, present = simulator.observe()
-        seen = zip(task.agents, observations, strict=True)
-        step = simulator.step([random_actions(*pair, rng) for pair in seen])
+    while not (finished.all() and steps >= _ENOUGH_STEPS):
+        _, present, step = next(play)
         finished, steps = finished | step.ended, steps + copies
         rewards, totals = step.rewards, step.rewards.sum(axis=0)
         size = max(size, _ROUNDING * np.abs(rewards).max())

@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 
 from ppmarl.arrays import Array
+from ppmarl.simulation.apis import running
 from ppmarl.simulation.batched import BatchedEnv, ByAgent
 from ppmarl.simulation.spaces import parts_of
 from ppmarl.simulation.vmas_restarts import Restarter
@@ -23,10 +25,11 @@ _TWISTER = slice(24, 24 + 8 * 624)  # Where torch's saved generator keeps its 62
 class Vmas(BatchedEnv):
     _generators: list[Any]
 
-    def __init__(self, factory: "partial[Any]", first: Any, copies_given: bool) -> None:
+    def __init__(self, factory: Any, first: Any, copies_given: bool) -> None:
         """`first` came from `factory`. Without a `num_envs`, several go side by side."""
         self._resizable = "num_envs" in inspect.signature(factory.func).parameters
         self._factory: Callable[..., Any] = factory
+        self._scenario = first.scenario
         self._shared: list[Any] = first.vmas_random_state
         self.possible_agents = [agent.name for agent in first.agents]
         self._observation_spaces = self._by_agent(parts_of(first.observation_space))
@@ -65,6 +68,11 @@ class Vmas(BatchedEnv):
         # Making one seeds VMAS, if the user gave a seed.
         with self._generators_kept():
             env = self._factory(num_envs=copies) if self._resizable else self._factory()
+        if env.scenario is self._scenario:
+            # A Scenario serves only the last world that it made. Unlike `deepcopy`, this also
+            # copies the closures that refer to it.
+            with running("when copied, as its factory uses one Scenario object for every call"):
+                env = cloudpickle.loads(cloudpickle.dumps(env))
         env.max_steps = env.max_steps or HORIZON
         env.dict_spaces = env.terminated_truncated = True
         return env
