@@ -299,7 +299,8 @@ def test_logs_in_other_units_than_their_space_are_refused_but_a_few_overshoots_a
     "settings",
     [
         {"algo": "ppo"},
-        {"algo": "ppmarl", "dp": "sgd", "reward_range": (0, 1), "episode_steps": 3},
+        {"algo": "ppmarl", "dp": "sgd", "reward_range": (0, 1), "episode_steps": 3}
+        | {"noise_multiplier": 5, "sample_episodes": 4, "memory_episodes": 16, "hidden": [4]},
     ],
 )
 def test_a_policy_trained_with_masks_refuses_to_act_without_them(tmp_path, settings):
@@ -310,6 +311,7 @@ def test_a_policy_trained_with_masks_refuses_to_act_without_them(tmp_path, setti
     resumed = ppmarl.train(toy_envs.Masked, out=tmp_path, resume=True).policy
     for policy in (run.policy, resumed, ppmarl.load_policy(tmp_path)):
         assert policy(seen, infos)["a"] != 2
+        assert policy(seen, {x: {"legal_moves": [2]} for x in seen}) == {"a": 2, "b": 2}
         recorder = ppmarl.Recorder(
             "a", env.observation_space("a"), env.action_space("a"), policy=policy
         )

@@ -16,7 +16,7 @@ from ppmarl.nn.networks import FederatedQ
 from ppmarl.protocol.session import agent_address
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.planning import make_architecture, stored_config
-from ppmarl.simulation.spaces import MASK_KEY
+from ppmarl.simulation.masks import MASK_KEY, find_mask
 from ppmarl.simulation.teams import Teams
 
 ModuleSource = str | Callable[..., nn.Module] | None
@@ -70,10 +70,7 @@ class Policy:
     def flatten(self, name: str, observation: Any, info: Any) -> Array:
         """One agent's observation and mask, as the row that `act` takes."""
         actor = self.actor(name)
-        given = any(
-            isinstance(x, dict) and x.get(MASK_KEY) is not None for x in (observation, info)
-        )
-        if actor.masked and not given:
+        if actor.masked and not find_mask(observation, info):
             raise TaskError(
                 f"{name} was trained with action masks, and would act illegally without one; "
                 f"pass its info too, with the mask under {MASK_KEY!r}"
