@@ -73,10 +73,6 @@ class PrivacySettings(Struct, frozen=True, kw_only=True):
     delta: Annotated[float, Meta(ge=1e-12, lt=1)] | None = None
     noise_multiplier: Positive | None = None
 
-    @property
-    def end_to_end(self) -> bool:
-        return self.dp in ("reward", "sgd")
-
 
 def keys_of(kinds: Iterable[type[Struct]]) -> list[str]:
     return [key for kind in kinds for key in kind.__struct_fields__]

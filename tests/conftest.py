@@ -41,6 +41,12 @@ def fork_server():
     forkserver.ensure_running()
 
 
+def tiny(given):
+    """DP-SGD samples episodes, and refuses the sizes of a sample of rows."""
+    sampled = ("rows", "memory_rows") if given.get("dp") == "sgd" else ()
+    return {key: x for key, x in TINY.items() if key not in sampled} | given
+
+
 def make_driver(env="drone", *, warm=True, **given):
     """Parties that have their keys and some experience, and a list of all they will send."""
     plan = make_plan(env, TINY | given)
@@ -59,7 +65,7 @@ def train(tmp_path):
 
     def run(env="drone", **given):
         out = given.pop("out", None) or tmp_path / os.urandom(4).hex()
-        return ppmarl.train(env, out=out, **(TINY | {"updates": 2} | given))
+        return ppmarl.train(env, out=out, **tiny({"updates": 2} | given))
 
     return run
 
@@ -93,4 +99,4 @@ def python(*arguments, paths=(), **options):
 
 
 def tiny_flags(**given):
-    return [f"--set={key}={json.dumps(value)}" for key, value in (TINY | given).items()]
+    return [f"--set={key}={json.dumps(value)}" for key, value in tiny(given).items()]

@@ -79,7 +79,7 @@ def padded(*fields):
     ],
 )
 def test_a_scheme_gives_away_what_its_flaw_implies(monkeypatch, scheme, party, expected):
-    monkeypatch.setattr("ppmarl.algorithms.mechanisms.needs_cover", lambda *arguments: False)
+    monkeypatch.setattr("ppmarl.team.signal.needs_cover", lambda *arguments: False)
     assert rewards_read(lottery(), scheme)[party] == pytest.approx(expected, abs=0.06)
 
 

@@ -30,7 +30,8 @@ def brief(monkeypatch):
 @pytest.fixture
 def trained(cli):
     def train(*arguments, **settings):
-        flags = tiny_flags(updates=1, rows=256, local_steps=1, local_epochs=1, **settings)
+        rows = {} if settings.get("dp") == "sgd" else {"rows": 256}
+        flags = tiny_flags(updates=1, **rows, local_steps=1, local_epochs=1, **settings)
         assert cli("train", *arguments, "--out=run", *flags)[0] == 0
 
     return train

@@ -267,7 +267,10 @@ def test_a_liar_cannot_have_members_open_different_parts(monkeypatch):
     driver = make_driver(attacks={"drone_4": "spike"}, scheme="secagg", **FIVE)
     driver.exchange(1)
     liar = driver.agents[4].link
-    told, swap = Blame(liar).testimony(), liar.keyring.channel.swap
+    told, swap = (
+        Blame(liar, liar.keyring, liar.workload, liar.sent).testimony(),
+        liar.keyring.channel.swap,
+    )
     other = type(told)(not told.refused, told.uploads)
     liar.keyring.channel.swap = lambda values, kind, blank: swap(
         {0: other} if kind is type(told) else values, kind, blank

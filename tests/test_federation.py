@@ -158,7 +158,7 @@ def knock(parties, pair, messages=(), version="4"):
         [("grpc.ssl_target_name_override", "coordinator"), ("grpc.enable_http_proxy", 0)],
     )
     talk = channel.stream_stream(f"/{links.SERVICE}/{links.METHOD}")
-    link = links.Link("coordinator", None)
+    link = links.Connection("coordinator", None)
     for message in messages:
         link.send(message)
     call = talk(link.outgoing(), timeout=30, metadata=[(links.VERSION_HEADER, version)])

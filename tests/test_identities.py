@@ -162,7 +162,7 @@ PAIRS = [["drone_0", "drone_1"], ["drone_2", "drone_3"]]
         ({}, {"dp": "sgd"}, "agreed to 'sgd'"),
         ({"algo": "fedavg", "dp": "none"}, {}, "algo"),
         ({"algo": "maddpg", "dp": "none", "scheme": "none"}, {}, "algo = 'maddpg'"),
-        ({"teams": PAIRS}, {}, "team of two"),
+        ({"teams": PAIRS}, {}, "team of 2"),
         ({}, {"rows": 128}, "rows = 64"),
     ],
 )

@@ -9,13 +9,13 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 from scipy.optimize import minimize
 
 import ppmarl
-from ppmarl.algorithms.mechanisms import needs_cover
 from ppmarl.envs import iov
 from ppmarl.envs.iov.network import CLOUD_MS, SATURATION, SERVICE_MS, queue_delay
 from ppmarl.envs.iov.optimum import optimal_split
 from ppmarl.envs.iov.scoring import score_days
 from ppmarl.errors import ConfigError, TaskError
 from ppmarl.runs.planning import make_plan
+from ppmarl.team.signal import needs_cover
 
 DATA = ROOT.parent / "shared" / "data"
 UNEVEN = {"stations": [[1, 1], [5, 4], [8, 8]], "radius": [2, 5, 3.5], "zones": 5}
@@ -310,7 +310,7 @@ def test_bad_arguments_are_named(rules, words):
 
 @pytest.mark.parametrize("dp", ["sgd", "reward"])
 def test_a_replayed_trace_gets_no_end_to_end_claim(train, tmp_path, dp):
-    assert make_plan("iov", {"dp": dp}).session.config.privacy.end_to_end
+    assert make_plan("iov", {"dp": dp}).session.mode.end_to_end
     with pytest.raises(ConfigError, match="guarantee nothing"):
         train("iov", dp=dp, env_args={"trace": write_day(tmp_path / "day.csv")})
 

@@ -12,7 +12,6 @@ from conftest import OPEN, make_driver
 from scipy import stats
 
 import ppmarl
-from ppmarl.algorithms import mechanisms
 from ppmarl.algorithms.replaying import ReplayLearner
 from ppmarl.audit import attacks
 from ppmarl.audit.leakage import Attacker, exposure
@@ -20,6 +19,7 @@ from ppmarl.errors import PpmarlError, RunFolderError
 from ppmarl.federation.terms import check_sharing
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
+from ppmarl.team import signal
 
 ROWS = 8192
 SIZES = {
@@ -105,13 +105,13 @@ def test_no_member_predicts_more_than_half_of_anothers_reward(monkeypatch, algo,
         return r_squared(others_total(parties, 1)[rows], rewards[1][rows])
 
     assert attack() < 0.55
-    monkeypatch.setattr(mechanisms, "needs_cover", lambda *arguments: False)
+    monkeypatch.setattr(signal, "needs_cover", lambda *arguments: False)
     assert attack() > 0.95
 
 
 def test_no_row_is_summed_again_after_a_dropout(monkeypatch):
     """Without cover, so that this shows the forgetting alone."""
-    monkeypatch.setattr(mechanisms, "needs_cover", lambda *arguments: False)
+    monkeypatch.setattr(signal, "needs_cover", lambda *arguments: False)
 
     def attack():
         parties, rewards, _ = lottery("ppmarl", sizes=[1] * 4)

@@ -13,8 +13,8 @@ from conftest import ROOT, environment, python, tiny_flags
 README = (ROOT / "README.md").read_text()
 # Whoever runs these tests has run the first, and the second is the install that is tested below.
 ALREADY_RUN = ("make test", "pip install")
-# No seed fixes these encrypted runs, so they need only beat flying to the nearest target.
-NEAREST_TARGET = 0.72 * 24.7
+# Of the oracle's 24.7. No seed fixes these encrypted runs, which reach 97% to 98% of it.
+NEARLY_THE_ORACLE = 0.95 * 24.7
 
 
 def blocks(language):
@@ -51,13 +51,13 @@ def test_the_readmes_make_targets_run(tmp_path):
     printed = {command: shell(command + flags, tmp_path) for command in readme_commands("make")}
     assert list(tmp_path.glob("runs/*/world/drones.gif"))
     summary = json.loads(printed["make federation"])
-    assert summary["score"] > NEAREST_TARGET
+    assert summary["score"] > NEARLY_THE_ORACLE
     assert [x["kind"] for x in summary["privacy"]] == ["computational"]
 
 
 def test_the_drone_example_learns(tmp_path):
     printed = python(ROOT / "examples/train_drones.py", cwd=tmp_path, check=True).stdout
-    assert float(re.findall(r"\d+\.\d", printed)[0]) > NEAREST_TARGET
+    assert float(re.findall(r"\d+\.\d", printed)[0]) > NEARLY_THE_ORACLE
     assert printed.count("Targets covered") == 10
 
 

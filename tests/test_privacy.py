@@ -97,7 +97,7 @@ def test_the_coordinator_receives_the_true_statistics_plus_that_noise(noise, sca
         mechanism=noise,
         updates=120,
     )
-    clean = spy(driver.agents[0].learner.critic.exchange, "_blur", [])
+    clean = spy(driver.agents[0].signal._client, "_blur", [])
     for round_id in range(1, 121):
         driver.exchange(round_id)
     added = releases(driver) - [values for values, *_ in clean]
@@ -109,9 +109,7 @@ def test_one_seed_gives_fresh_noise_and_even_without_dp_a_decryption_is_blurred_
     agents = [
         make_driver(warm=False, release_loss=True, dp="none", seed=1).agents[0] for _ in range(2)
     ]
-    first, second = (
-        agent.learner.critic.exchange._blur(np.full(500, 0.3), None, 64) for agent in agents
-    )
+    first, second = (agent.signal._client._blur(np.full(500, 0.3), None, 64) for agent in agents)
     assert np.std(first - second) > 4e-6
     assert not (first * 2**18 % 1).any()
 
@@ -227,7 +225,7 @@ def test_one_episode_moves_no_gradient_by_more_than_its_sensitivity(critic, extr
 
     def gradients(change):
         driver = make_driver(critic=critic, clip_norm=1e-3, critic_lr=1e-12, release_every=1, **SGD)
-        sums, blurred = [], spy(driver.agents[0].learner.critic.exchange, "_blur", [])
+        sums, blurred = [], spy(driver.agents[0].signal._client, "_blur", [])
         for agent, twin in zip(driver.agents, source.agents, strict=True):
             agent.learner.memory.load_state_dict(copy.deepcopy(twin.learner.memory.state_dict()))
             change(agent.learner.memory._episodes)

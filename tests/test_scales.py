@@ -37,6 +37,8 @@ SIZES = {
 
 def train(env, algo, out, **settings):
     sizes = SIZES[algo] | {"decay_updates": SIZES[algo]["updates"]}
+    if isinstance(env(), Steering):
+        sizes.pop("scoring", None)
     return ppmarl.train(env, algo=algo, out=out, **OPEN | sizes | settings).summary["score"]
 
 
@@ -137,7 +139,10 @@ def test_an_outlier_crosses_the_encrypted_sum_whole():
     driver.exchange(1)
     [(shares, _)] = errors
     spike = (shares.max() - shares.median()).item() * 2 / learner.scale.factor
-    assert spike == pytest.approx(3000 / 2, rel=0.01)
+    assert spike == pytest.approx(
+        3000 / 2 * learner.member.signal.figures["outlier_weight"], rel=0.01
+    )
+    assert spike > 1400
     assert learner.scale.spread <= 4
 
 

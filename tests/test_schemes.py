@@ -236,7 +236,8 @@ def test_a_schemes_own_words_reach_the_user(train, monkeypatch):
 
 @pytest.mark.parametrize("critic", ["sum", "linear", "quadratic", "relu"])
 def test_joint_decryption_trains_exactly_as_a_single_key_does(train, critic):
-    settings = {"critic": critic, "critic_hidden": [2], "release_every": 2, "dp": "none"}
+    settings = {"critic": critic, "dp": "none"} | ({} if critic == "sum" else {"release_every": 2})
+    settings |= {"critic_hidden": [2]} if critic == "relu" else {}
     single, joint = (train(scheme=x, **settings) for x in (Plain(), TwoToRead()))
     assert joint.summary["bytes"]["training"]["Private"] > 0
     # The relu critic's blinding is not seeded, and moves the last bits.
@@ -256,7 +257,11 @@ def test_training_refuses_a_quorum_or_a_critic_that_the_team_cannot_meet(train):
 def test_training_with_paillier_passed_as_an_object(train, critic):
     teams = [["a", "b"]]
     run = train(
-        "toy_envs:Toy", scheme=Paillier(key_bits=2048), critic=critic, release_every=2, teams=teams
+        "toy_envs:Toy",
+        scheme=Paillier(key_bits=2048),
+        critic=critic,
+        release_every=10 if critic == "sum" else 2,
+        teams=teams,
     )
     assert "112-bit" in run.summary["privacy"][0]["protects"]
 

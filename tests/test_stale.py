@@ -13,7 +13,7 @@ from test_iov import write_day
 from test_runs import write_logs
 
 import ppmarl
-from ppmarl.envs.iov import task as iov
+from ppmarl import presets
 from ppmarl.errors import ConfigError, RunFolderError
 from ppmarl.federation.rehearsal import rehearsal
 from ppmarl.runs.fingerprint import Fingerprints
@@ -138,7 +138,7 @@ def test_a_comparison_refuses_another_trace(tmp_path, changed):
 
 def test_other_defaults_are_refused_and_another_release_is_only_shown(tmp_path, monkeypatch):
     first = run_seeds("iov", tmp_path)
-    monkeypatch.setitem(iov._ANY_LEARNER, "hidden", (8,))
+    monkeypatch.setitem(presets._tables("envs/iov/presets.toml")["any"], "hidden", [8])
     with pytest.raises(RunFolderError, match="a default"):
         run_seeds("iov", tmp_path, 2)
     monkeypatch.setattr(ppmarl, "__version__", "99.0")

@@ -3,6 +3,8 @@
 from ppmarl.algorithms.algorithm import IN_THE_CLEAR, Algorithm, Alone, Disclosures
 from ppmarl.algorithms.critic import LocalCritic
 from ppmarl.algorithms.learner import Learner, Losses, Member
+from ppmarl.algorithms.on_policy import PPO
+from ppmarl.algorithms.ppo import PpoLearner, PpoSettings
 from ppmarl.algorithms.replaying import OffPolicySettings, ReplayAlgorithm, ReplayLearner
 from ppmarl.buffers.replay import ReplayMemory, ReplaySettings
 from ppmarl.buffers.rollout import Batch, Rollout, Transitions
@@ -15,9 +17,11 @@ from ppmarl.protocol.party import Script
 from ppmarl.protocol.session import Session
 from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.team.link import Link
+from ppmarl.team.signal import TeamSignal
 
 __all__ = [
     "IN_THE_CLEAR",
+    "PPO",
     "Algorithm",
     "Alone",
     "Batch",
@@ -32,6 +36,8 @@ __all__ = [
     "NetworkSettings",
     "OffPolicySettings",
     "OptimiserSettings",
+    "PpoLearner",
+    "PpoSettings",
     "ReplayAlgorithm",
     "ReplayLearner",
     "ReplayMemory",
@@ -40,6 +46,7 @@ __all__ = [
     "Script",
     "Session",
     "TaskSpec",
+    "TeamSignal",
     "Trainable",
     "Transitions",
 ]

@@ -16,11 +16,11 @@ from ppmarl.errors import DivergenceError, PeerError
 from ppmarl.nn.actor import Acting, to_array
 from ppmarl.nn.architecture import Architecture
 from ppmarl.privacy.ledger import Ledger
-from ppmarl.privacy.rewards import Payments
 from ppmarl.protocol.messages import Act, Observe, Outcome, Scored
 from ppmarl.protocol.party import COORDINATOR, WORLD, Party, Script, check_shapes
 from ppmarl.protocol.session import Session, agent_address
 from ppmarl.team.link import Link
+from ppmarl.team.signal import TeamSignal
 
 LinkMaker = Callable[[Party, Session, int], Link]
 _NETWORKS, _EXPLORATION, _SCORING = 0, 1, 4
@@ -40,12 +40,16 @@ class Agent(Party):
         super().__init__(agent_address(index), peers, session.messages)
         self.session, self.index, self.spec = session, index, session.task.agents[index]
         self.link = (make_link or algorithm.link)(self, session, index)
-        self.privacy = Mechanisms(session, index, ledger, algorithm.sums_rewards)
+        self.privacy = Mechanisms(session, index, ledger)
         self.ledger = self.link.ledger = ledger
+        sgd_mechanism = self.privacy.sampling and self.privacy.sgd_mechanism
+        self.signal = TeamSignal(self.link, algorithm.sums_rewards, sgd_mechanism)
         self._rng = np.random.default_rng(session.private_seed(_EXPLORATION, index))
         twin = algorithm.first_twin(session, index)
         torch.default_generator.manual_seed(session.seed(_NETWORKS, twin))
-        member = Member(session, index, self.link, self.privacy, architecture, self._rng)
+        member = Member(
+            session, index, self.link, self.signal, self.privacy, architecture, self._rng
+        )
         self.learner = algorithm.learner(member)
         self._acting = Acting(self.learner.actor)
         self.losses: Losses = {}
@@ -94,15 +98,8 @@ class Agent(Party):
         self.remember(Rollout(own, starting, ended))
 
     def remember(self, rollout: Rollout, names: Array | None = None) -> None:
-        """A raw reward goes no further than this, where a mechanism applies to it.
-
-        Logged rows have `names`, by which a later run knows them again.
-        """
-        steps = rollout.steps
-        ending = rollout.ended | ~steps.continuing
-        paid = Payments(steps.reward, steps.present, rollout.starting, ending, names)
-        steps = steps._replace(reward=self.privacy.rewards(paid, self.round_id))
-        self.learner.observe(rollout._replace(steps=steps))
+        steps = rollout.steps._replace(reward=self.learner.reward(rollout))
+        self.learner.observe(self.signal.stored(rollout._replace(steps=steps), names))
 
     def play(self) -> Script[None]:
         """Act without exploring or remembering, until the world has its score."""
@@ -131,7 +128,7 @@ class Agent(Party):
             "link": self.link.state_dict(),
             "spent": self.ledger.uses,
             "rng": self._rng.bit_generator.state if self.session.repeatable else None,
-            "rewards": self.privacy.rewards.state_dict(),
+            "rewards": self.signal.state_dict(),
             "hidden": to_array(self._acting.state),
             "verdict": list(astuple(self.verdict)),
             "learner": self.learner.state_dict(),
@@ -144,7 +141,7 @@ class Agent(Party):
         self.link.load_state_dict(state["link"])
         if state["rng"]:
             self._rng.bit_generator.state = state["rng"]
-        self.privacy.rewards.load_state_dict(state["rewards"])
+        self.signal.load_state_dict(state["rewards"])
         self._acting.state = self.learner.actor.tensor(state["hidden"])
         self.verdict = Scored(*state["verdict"])
         self.learner.load_state_dict(state["learner"])

@@ -1,4 +1,4 @@
-"""What an algorithm declares. Nothing outside it tests its name."""
+"""What an algorithm declares."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -7,13 +7,21 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct
 from torch import nn
 
-from ppmarl.algorithms.budget import plan_allowances
+from ppmarl.algorithms.budget import SgdSettings, plan_allowances
 from ppmarl.algorithms.learner import Learner, Member
-from ppmarl.config import Config, PrivacySettings, RewardSettings, RunSettings, TeamSettings
+from ppmarl.config import (
+    Config,
+    PrivacySettings,
+    RewardSettings,
+    RunSettings,
+    TeamSettings,
+    keys_of,
+)
 from ppmarl.errors import ConfigError
 from ppmarl.nn.architecture import Architecture, NetworkSettings
 from ppmarl.nn.optimisers import OptimiserSettings
 from ppmarl.privacy.ledger import Allowance
+from ppmarl.privacy.modes import mode_of
 from ppmarl.protocol.party import Party
 from ppmarl.protocol.session import Session
 from ppmarl.protocol.wire import Kinds
@@ -21,12 +29,13 @@ from ppmarl.schemes.base import Workload
 from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.simulation.task import Settings, Task
 from ppmarl.simulation.teams import Teams
+from ppmarl.team.bounds import global_critic
 from ppmarl.team.coordinator import Coordinator
 from ppmarl.team.critic_coordinator import CriticCoordinator
 from ppmarl.team.critics import CriticSettings
-from ppmarl.team.exchange import global_critic
-from ppmarl.team.link import Link
+from ppmarl.team.link import Link, OpenLink
 from ppmarl.team.secure import SecureLink
+from ppmarl.team.signal import on_terms
 
 COMMON_SETTINGS = (RunSettings, RewardSettings, NetworkSettings, OptimiserSettings)
 IN_THE_CLEAR = {"scheme": "none", "dp": "none"}
@@ -62,7 +71,8 @@ class Algorithm(ABC):
     """Its members' rewards are in what teammates read, so they get cover."""
     federates: ClassVar[bool] = True
     controls: ClassVar[Mapping[str, str]] = {}
-    """For `compare`, the algorithms with its learner that train "alone" and on "pooled" data."""
+    """For `compare`, the algorithms that train "alone" and on "pooled" data. A subclass that names
+    none gets its own learner with those links."""
     schedules: ClassVar[tuple[str, ...]] = ("decay_updates",)
     """Settings that count updates, and so follow a budget in `steps`."""
 
@@ -80,11 +90,27 @@ class Algorithm(ABC):
 
     def check(self, config: Config, task: TaskSpec) -> None:
         """Raise `ConfigError` for what it cannot do, before anything is written."""
-        if config.privacy.dp == "sgd":
+        if mode_of(config).samples_episodes:
             raise ConfigError(
                 f"algo {config.run.algo} does not sample episodes as DP-SGD's guarantee needs; "
                 "use --algo ppmarl, or --dp reward"
             )
+
+    def ignored(self, config: Config, task: TaskSpec) -> dict[str, str]:
+        """The keys that have no effect beside the other settings, each with what it would need."""
+        critic, networks, mode = config[CriticSettings], config[NetworkSettings], mode_of(config)
+        noised = mode.end_to_end or (mode.budgets_releases and critic.releases)
+        needs: dict[str, tuple[Any, ...]] = {
+            "dp reward, dp sgd or a learned critic": (noised, *keys_of([PrivacySettings])[1:]),
+            "dp sgd": (mode.samples_episodes, *keys_of([SgdSettings])),
+            "a learned critic": (critic.learned, "global_lr"),
+            "a learned critic or release_loss": (critic.releases, "release_every"),
+            "critic quadratic": (critic.critic == "quadratic", "rank"),
+            "critic relu": (critic.critic == "relu", "critic_hidden"),
+            "ppmarl's own actor": (not networks.actor_module, "actor_init_scale"),
+            "ppmarl's own critic": (not networks.critic_module, "critic_init_scale"),
+        }
+        return {key: need for need, (met, *keys) in needs.items() if not met for key in keys}
 
     def warm_up_steps(self, config: Config) -> int:
         """In each copy, before the first update."""
@@ -119,13 +145,11 @@ class Algorithm(ABC):
 
     def disclosures(self, session: Session) -> Disclosures:
         """Override it if the learner sums anything but its terms of the TD error."""
-        sizes = {len(team) for team in session.teams}
-        if session.config[CriticSettings].critic in ("sum", "linear"):
-            view = "An agent learns the total of its teammates' terms in each row that is summed"
-            view += "; in a team of two, that is the other's own." if 2 in sizes else "."
-        else:
-            view = "An agent sees the TD error and its slope, which show much of its teammates' q."
-        return Disclosures("q-values and rewards", [view] * (max(sizes) > 1))
+        return Disclosures("q-values and rewards", [*on_terms(session), *self.shares(session)])
+
+    def shares(self, session: Session) -> list[str]:
+        """What agents show each other under any link, a sentence for each."""
+        return []
 
     def reads_uploads(self, session: Session) -> bool:
         """Its coordinator compares the members' vectors, so that no range need be checked."""
@@ -154,7 +178,6 @@ class Alone(Algorithm):
     """Put first among an algorithm's bases, it makes the control in which nobody sends anything."""
 
     sums_rewards = federates = False
-    controls: ClassVar[Mapping[str, str]] = {}
 
     def link(self, party: Party, session: Session, index: int) -> Link:
         return Link(party, session, index)
@@ -163,7 +186,16 @@ class Alone(Algorithm):
         return None
 
     def disclosures(self, session: Session) -> Disclosures:
-        return Disclosures(
-            None,
-            ["Agents send nothing to each other or to a coordinator, so no mechanism is applied."],
-        )
+        alone = "Agents send nothing to each other or to a coordinator, so no mechanism is applied."
+        return Disclosures(None, self.shares(session) or [alone])
+
+
+class Pooled(Alone):
+    """Likewise, the control in which teammates show each other everything."""
+
+    def link(self, party: Party, session: Session, index: int) -> Link:
+        return OpenLink(party, session, index)
+
+    def disclosures(self, session: Session) -> Disclosures:
+        pooled = "Teammates read each other's observations, rewards and values."
+        return Disclosures(None, [pooled, *self.shares(session)])

@@ -15,6 +15,7 @@ from ppmarl.privacy.accounting import (
     calibrate,
 )
 from ppmarl.privacy.ledger import Allowance
+from ppmarl.privacy.modes import mode_of
 from ppmarl.simulation.teams import Teams
 from ppmarl.team.critics import CriticSettings
 
@@ -34,18 +35,18 @@ def plan_allowances(
     config: Config, teams: Teams, rows_held: int, *, finite_data: bool
 ) -> dict[str, Allowance]:
     """`finite_data`: all experience is there from the start, as it is with logs."""
-    privacy = config.privacy
-    if privacy.end_to_end and config.rewards.reward_range is None:
+    privacy, mode = config.privacy, mode_of(config)
+    if mode.end_to_end and config.rewards.reward_range is None:
         raise ConfigError(
             f"dp {privacy.dp} needs reward_range = [lowest, highest]: "
             "bounds measured on the rewards would leak them"
         )
     allowances = {}
-    if privacy.dp == "sgd":
+    if mode.samples_episodes:
         allowances["sgd"] = _sgd(config, len(teams), finite_data)
-    if privacy.dp == "reward":
+    if mode.noises_rewards:
         allowances["reward"] = _reward(config, len(teams), rows_held)
-    if privacy.dp in ("release", "reward") and config[CriticSettings].releases:
+    if mode.budgets_releases and config[CriticSettings].releases:
         allowances["release"] = _release(config, len(teams), rows_held)
     return allowances
 
@@ -125,8 +126,10 @@ def _sgd(config: Config, teams: int, finite_data: bool) -> Allowance:
     )
 
 
-def episode_sampling(config: Config, allowance: Allowance) -> EpisodeSampling:
+def episode_sampling(config: Config, allowances: dict[str, Allowance]) -> EpisodeSampling | None:
     """A sample has room for all but a tail of its sizes, whose chance is paid for out of δ."""
+    if (allowance := allowances.get("sgd")) is None:
+        return None
     from scipy.stats import binom
 
     slots, rate = config[SgdSettings].memory_episodes, allowance.mechanism.sampling_rate

@@ -19,9 +19,8 @@ from ppmarl.nn.trainable import Trainable
 from ppmarl.protocol.party import Script
 from ppmarl.protocol.session import Session
 from ppmarl.simulation.spaces import AgentSpec
-from ppmarl.team.exchange import reward_bound
 from ppmarl.team.link import Link
-from ppmarl.team.reward_scale import RewardScale
+from ppmarl.team.signal import TeamSignal
 
 Losses = dict[str, float]
 """By name, for the agent's own metrics."""
@@ -34,6 +33,7 @@ class Member:
     session: Session
     index: int
     link: Link
+    signal: TeamSignal
     privacy: Mechanisms
     architecture: Architecture
     rng: np.random.Generator
@@ -63,7 +63,7 @@ class Learner(ABC):
         self.feature_width = member.architecture.feature_width(member.spec)
         self.policy = member.privacy.trainable(network, [self.feature_width])
         """The actor's network, with its optimiser and target."""
-        self.scale = RewardScale(member.config, reward_bound(member.session))
+        self.scale = member.signal.scale
 
     @abstractmethod
     def explore(self, outputs: Tensor, mask: Tensor, update: int) -> tuple[Tensor, Tensor]:
@@ -76,6 +76,10 @@ class Learner(ABC):
         """For a learner whose agents must talk in order to act."""
         yield from ()
         return outputs
+
+    def reward(self, rollout: Rollout) -> Array:
+        """What to learn from in place of the task's rewards, [steps, copies]. Noise comes after."""
+        return rollout.steps.reward
 
     @abstractmethod
     def observe(self, rollout: Rollout) -> None:
@@ -106,7 +110,7 @@ class Learner(ABC):
 
     def standardise(self, rows: Transitions) -> None:
         """Scale the inputs by these observations too. DP-SGD keeps to the declared bounds."""
-        if not self.member.privacy.sampling:
+        if not (self.member.privacy.sampling or self.scale.frozen):
             seen: Array = rows.observation
             self.actor.standardise(seen if rows.present.all() else seen[rows.present])
 

@@ -1,9 +1,9 @@
-"""An agent's own privacy mechanisms, as the session's allowances call for."""
+"""DP-SGD on an agent's networks, if the session calls for it."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from torch import nn
 
@@ -12,45 +12,23 @@ from ppmarl.errors import ConfigError
 from ppmarl.nn.optimisers import OptimiserSettings
 from ppmarl.nn.trainable import Trainable
 from ppmarl.privacy.accounting import Mechanism
-from ppmarl.privacy.cover import Cover
 from ppmarl.privacy.ledger import Ledger
-from ppmarl.privacy.rewards import NoisedInTurn, NoisedRewards, RawRewards
 from ppmarl.protocol.session import Session
 from ppmarl.team.critics import CriticSettings
 
 if TYPE_CHECKING:  # Opacus is slow to import.
     from ppmarl.nn.dp_sgd import PrivateTrainable
 
-_LOTS_STREAM = 3
 _PARTS_OF_A_MEMBER = 2
 """Of DP-SGD's budget, where a release has one. A member splits its own among its networks."""
 
 
-def needs_cover(session: Session, team: tuple[int, ...]) -> bool:
-    """Under `dp reward`, its noise is all that a reward gets. In the clear, nothing is hidden."""
-    config = session.config
-    exposed = len(team) > 1 and not config.rewards.shared_reward and config.privacy.dp != "reward"
-    return exposed and session.scheme.security_bits > 0
-
-
 class Mechanisms:
-    def __init__(self, session: Session, index: int, ledger: Ledger, sums_rewards: bool) -> None:
+    def __init__(self, session: Session, index: int, ledger: Ledger) -> None:
         self._session, self._team, self.ledger = session, session.team_of(index), ledger
-        sgd = session.allowances.get("sgd")
-        self.sampling = episode_sampling(session.config, sgd) if sgd else None
+        self.sampling = episode_sampling(session.config, session.allowances)
         """Under DP-SGD only."""
-        self.rewards = self._for_rewards(index, sums_rewards)
         self._noised: list[PrivateTrainable] = []
-
-    def _for_rewards(self, index: int, sums_rewards: bool) -> RawRewards:
-        session, team = self._session, self._team
-        if (allowance := session.allowances.get("reward")) is None:
-            return Cover() if sums_rewards and needs_cover(session, team) else RawRewards()
-        bounds = cast(tuple[float, float], session.config.rewards.reward_range)
-        if allowance.per_member:
-            return NoisedRewards(self.ledger, bounds)
-        lots = session.seed(_LOTS_STREAM, team[0])
-        return NoisedInTurn(self.ledger, bounds, team.index(index), len(team), lots)
 
     def sgd_mechanism(self, parts: float = 1) -> Mechanism:
         """Every network of a team and its release see one sample, so they share one mechanism."""
@@ -64,9 +42,9 @@ class Mechanisms:
         if not self.sampling:
             yield
             return
-        samples, steps = self.ledger.uses["sgd"], [x.steps for x in self._noised]
+        samples, steps = self.ledger.samples, [x.steps for x in self._noised]
         yield
-        paid = max(self.ledger.uses["sgd"] - samples, 1)
+        paid = max(self.ledger.samples - samples, 1)
         if len(steps) < len(self._noised) or not set(networks()) <= set(self._noised):
             raise ConfigError(
                 "dp sgd needs every network to come from member.privacy.trainable, as the learner "

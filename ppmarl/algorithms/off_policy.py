@@ -96,7 +96,7 @@ class ActorCritic(ActorLearner):
                     actor_losses = self.improve_actor(proposal, value, update)
             self.move_targets()
         losses = {"critic": mean_of(error.square()) / 2, "actor": mean_of(actor_losses)}
-        return losses | self.critic.exchange.figures
+        return losses | self.member.signal.figures
 
     def value(self, batch: Batch, action: Tensor) -> Tensor:
         return self.critic.bounded(self.q.module(batch.features, action), batch.present)

@@ -7,27 +7,28 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from ppmarl.algorithms.algorithm import COMMON_SETTINGS, IN_THE_CLEAR, Algorithm, Alone, Disclosures
+from ppmarl.algorithms.algorithm import COMMON_SETTINGS, IN_THE_CLEAR, Algorithm, Alone, Pooled
+from ppmarl.algorithms.defaults import is_continuous, on_policy_defaults
 from ppmarl.algorithms.learner import Learner, Member
-from ppmarl.algorithms.ppo import LOG_STD, PpoLearner
-from ppmarl.algorithms.ppo_settings import PpoSettings, on_policy_defaults
-from ppmarl.algorithms.presets import is_continuous
+from ppmarl.algorithms.ppo import LOG_STD, PpoLearner, PpoSettings
 from ppmarl.algorithms.sharing import check_same_spaces
 from ppmarl.config import Config
 from ppmarl.errors import ConfigError
 from ppmarl.nn.architecture import Architecture
 from ppmarl.nn.heads import make_head
-from ppmarl.protocol.party import Party
+from ppmarl.privacy.modes import mode_of
 from ppmarl.protocol.session import Session
 from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.simulation.task import Settings, Task
 from ppmarl.team.critics import CriticSettings
-from ppmarl.team.link import Link, OpenLink
 
 _WARM_UP_STEPS = 8
 
 
 class PPO(Algorithm):
+    """Private PPO. A variant names its own subclass of `PpoLearner` as `learner_class`."""
+
+    learner_class: ClassVar[type[PpoLearner]] = PpoLearner
     settings = (*Algorithm.settings, CriticSettings, PpoSettings)
     fixed: ClassVar[Mapping[str, Any]] = {}
     consented = ("share_weights",)
@@ -42,7 +43,7 @@ class PPO(Algorithm):
                 f"algo {config.run.algo} learns only from what its current policy plays, so it "
                 "cannot train on logs; use --algo ppmarl"
             )
-        if config.privacy.dp == "sgd":
+        if mode_of(config).samples_episodes:
             raise ConfigError(
                 "dp sgd cannot train PPO: it takes many steps on every episode, with no sampling "
                 "to hide behind, and standardises each advantage by all the others; use "
@@ -86,37 +87,29 @@ class PPO(Algorithm):
         network.get_parameter(LOG_STD).detach().fill_(
             math.log(member.config[PpoSettings].initial_std)
         )
-        return PpoLearner(member, network, twins)
+        return self.learner_class(member, network, twins)
 
     def sampled_scoring(self, config: Config, task: TaskSpec) -> tuple[bool, ...]:
         ways = {"greedy": (False,), "sampled": (True,), "better": (False, True)}
         return ways["greedy" if is_continuous(task) else config[PpoSettings].scoring]
 
-    def disclosures(self, session: Session) -> Disclosures:
-        return self._with_sharing(session, super().disclosures(session))
+    def shares(self, session: Session) -> list[str]:
+        sharing = "Agents that share weights read each other's networks and input scaling."
+        return [sharing] * bool(session.config[PpoSettings].share_weights)
 
-    def _with_sharing(self, session: Session, disclosures: Disclosures) -> Disclosures:
-        if session.config[PpoSettings].share_weights:
-            disclosures.revealed.append(
-                "Agents that share weights read each other's networks and input scaling."
-            )
-        return disclosures
+    def ignored(self, config: Config, task: TaskSpec) -> dict[str, str]:
+        keys = super().ignored(config, task)
+        if is_continuous(task):
+            keys["scoring"] = "a discrete action"
+        if not any(make_head(agent.action).spread_width for agent in task.agents):
+            keys["initial_std"] = "a continuous action"
+        return keys
 
 
 class IPPO(Alone, PPO):
     settings = (*COMMON_SETTINGS, PpoSettings)
     fixed: ClassVar = {**PPO.fixed, **IN_THE_CLEAR}
 
-    def disclosures(self, session: Session) -> Disclosures:
-        if session.config[PpoSettings].share_weights:
-            return self._with_sharing(session, Disclosures(None, []))
-        return super().disclosures(session)
 
-
-class MAPPO(IPPO):
-    def link(self, party: Party, session: Session, index: int) -> Link:
-        return OpenLink(party, session, index)
-
-    def disclosures(self, session: Session) -> Disclosures:
-        pooled = "Teammates read each other's observations, rewards and values."
-        return self._with_sharing(session, Disclosures(None, [pooled]))
+class MAPPO(Pooled, IPPO):
+    pass

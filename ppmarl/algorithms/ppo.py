@@ -12,17 +12,18 @@ critic reads all the members' observations, which is MAPPO.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
+from msgspec import Meta, Struct
 from torch import Tensor, nn
 
 from ppmarl.algorithms.critic import LocalCritic
 from ppmarl.algorithms.learner import Learner, Losses, Member, mean_of
-from ppmarl.algorithms.ppo_settings import PpoSettings
 from ppmarl.algorithms.sharing import average_weights
 from ppmarl.arrays import Array, State
 from ppmarl.buffers.rollout import Batch, Rollout
+from ppmarl.config import Amount, Positive, Share, Small
 from ppmarl.nn.actor import to_array
 from ppmarl.nn.recurrent import state_size, unroll
 from ppmarl.nn.trainable import Trainable
@@ -35,6 +36,21 @@ _FIRST_OUTPUTS = 0.01  # So that the first policy is nearly uniform.
 _SETTLING = 0.98
 _LARGEST_LOG_RATIO = 10.0
 _SPREAD_RATE = 0.2
+
+
+class PpoSettings(Struct, frozen=True, kw_only=True):
+    """What PPO does with each rollout."""
+
+    epochs: Small = 2
+    minibatches: Small = 4
+    gae_lambda: Annotated[float, Meta(ge=0, le=1)] = 0.8
+    clip_ratio: Share = 0.3
+    entropy_bonus: Amount = 0.02
+    logit_penalty: Amount = 2e-3
+    max_gradient_norm: Amount = 10.0
+    initial_std: Positive = 0.8
+    scoring: Literal["better", "greedy", "sampled"] = "better"
+    share_weights: tuple[tuple[str, ...], ...] = ()
 
 
 def generalised_advantage(deltas: Array, ended: Array, decay: float) -> Array:
@@ -61,6 +77,8 @@ class Steps(NamedTuple):
 
 
 class PpoLearner(Learner):
+    """A variant overrides `reward`, `advantage`, `policy_loss`, `entropy_loss` or `value_loss`."""
+
     def __init__(self, member: Member, network: nn.Module, twins: tuple[int, ...]) -> None:
         """`twins` are the agents whose weights it shares, itself included."""
         super().__init__(member, network)
@@ -100,7 +118,7 @@ class PpoLearner(Learner):
                     losses = self._step(part, states, self.rates.decay(update))
         self.standardise(rollout.rows)  # Only now, as the rollout was played on the old scale.
         yield from average_weights(self, self._twins)
-        return {name: mean_of(rows) for name, rows in losses.items()} | self.critic.exchange.figures
+        return {name: mean_of(rows) for name, rows in losses.items()} | self.member.signal.figures
 
     def _estimate_advantages(self, rollout: Rollout) -> Script[Steps]:
         shape, rows = rollout.ended.shape, rollout.rows
@@ -118,7 +136,7 @@ class PpoLearner(Learner):
             -1, 1
         )
         goal = (slopes * v).sum(dim=-1, keepdim=True) + share
-        advantage = self._standardised(share, batch.present)[:, 0]
+        advantage = self.advantage(share, batch.present)[:, 0]
         columns = batch.mask, batch.action, log_prob, advantage, slopes, goal
         return Steps(*inputs, *(torch.unflatten(column, 0, shape) for column in columns))
 
@@ -137,10 +155,11 @@ class PpoLearner(Learner):
         bounded = self.critic.bounded
         return log_prob, bounded(values, batch.present), bounded(following, batch.continuing)
 
-    def _standardised(self, advantages: Tensor, present: Tensor) -> Tensor:
-        """By recent rollouts' spread. By its own, one with a rare penalty would count for less.
+    def advantage(self, advantages: Tensor, present: Tensor) -> Tensor:
+        """What the actor learns from, given GAE's estimates. Each is [rows, 1].
 
-        Each member does this for itself, after decrypting, so nobody else learns anything.
+        They are standardised by recent rollouts' spread: by its own, one with a rare penalty would
+        count for less. Each member does this after decrypting, so nobody else learns anything.
         """
         count = present.sum().clamp_min(1)
         centred = (advantages - (advantages * present).sum() / count) * present
@@ -170,22 +189,33 @@ class PpoLearner(Learner):
             outputs, self.log_std, rows.mask, rows.draw
         )
         ratio = (log_prob - rows.old_log_prob).clamp(max=_LARGEST_LOG_RATIO).exp()
-        clipped = ratio.clamp(1 - settings.clip_ratio, 1 + settings.clip_ratio)
-        surrogate = torch.minimum(ratio * rows.advantage, clipped * rows.advantage)
-        # Entropy's pull vanishes as a choice becomes certain, which it may too soon. This does not.
-        penalty = settings.logit_penalty * outputs.square().mean(dim=-1)
-        exploring = decay * (settings.entropy_bonus * entropy - penalty)
-        actor_losses = -(surrogate + exploring) * rows.present[:, 0]
+        exploring = decay * self.entropy_loss(entropy, outputs)
+        actor_losses = (self.policy_loss(ratio, rows.advantage) + exploring) * rows.present[:, 0]
         self.policy.step(actor_losses, self.rates.actor_lr * decay, settings.max_gradient_norm)
 
         values, _ = _run(
             self.v, part.critic_features, states[1], part.starting, part.present, no_action=True
         )
         share = (rows.slopes * self.critic.bounded(values, rows.present)).sum(dim=-1, keepdim=True)
-        critic_losses = (share - rows.goal).square() / 2
+        critic_losses = self.value_loss(share, rows.goal)
         self.v.step(critic_losses, self.rates.critic_lr * decay)
 
         return {"actor": actor_losses, "critic": critic_losses, "entropy": entropy}
+
+    def policy_loss(self, ratio: Tensor, advantage: Tensor) -> Tensor:
+        """Each row's clipped surrogate. `ratio` is its action's chance now, over that in play."""
+        clipped = ratio.clamp(1 - self.settings.clip_ratio, 1 + self.settings.clip_ratio)
+        return -torch.minimum(ratio * advantage, clipped * advantage)
+
+    def entropy_loss(self, entropy: Tensor, outputs: Tensor) -> Tensor:
+        """What keeps the actor exploring in each row. It fades with the learning rate."""
+        # Entropy's pull vanishes as a choice becomes certain, which it may too soon. This does not.
+        penalty = self.settings.logit_penalty * outputs.square().mean(dim=-1)
+        return penalty - self.settings.entropy_bonus * entropy
+
+    def value_loss(self, value: Tensor, goal: Tensor) -> Tensor:
+        """Each is [rows, 1]."""
+        return (value - goal).square() / 2
 
     def networks(self) -> list[Trainable]:
         return [self.policy, self.v]

@@ -11,14 +11,15 @@ from torch import Tensor, nn
 
 from ppmarl.algorithms.algorithm import Algorithm
 from ppmarl.algorithms.budget import SgdSettings, episode_sampling
+from ppmarl.algorithms.defaults import off_policy_defaults
 from ppmarl.algorithms.learner import Learner, Losses, Member
-from ppmarl.algorithms.presets import off_policy_defaults
 from ppmarl.arrays import State
 from ppmarl.buffers.episodes import EpisodeMemory
 from ppmarl.buffers.replay import Memory, ReplayMemory, ReplaySettings
 from ppmarl.buffers.rollout import Rollout, Transitions, row_bytes
-from ppmarl.config import Amount, Config, Count, Positive, Share, Small
+from ppmarl.config import Amount, Config, Count, Positive, RunSettings, Share, Small, keys_of
 from ppmarl.errors import ConfigError
+from ppmarl.privacy.modes import mode_of
 from ppmarl.protocol.party import Script
 from ppmarl.protocol.session import Session
 from ppmarl.simulation.simulator import TaskSpec
@@ -106,11 +107,15 @@ class ReplayAlgorithm(Algorithm):
     schedules = ("decay_updates", "exploration_updates")
 
     def defaults(self, task: Task, given: Mapping[str, Any]) -> Settings:
-        return off_policy_defaults(task, {**given, **self.fixed}, OffPolicySettings())
+        usual = Config([RunSettings, ReplaySettings, OffPolicySettings], {}).flat()
+        return off_policy_defaults(task, {**given, **self.fixed}, usual)
+
+    def ignored(self, config: Config, task: TaskSpec) -> dict[str, str]:
+        sampled = keys_of([ReplaySettings]) if mode_of(config).samples_episodes else []
+        return super().ignored(config, task) | dict.fromkeys(sampled, "another dp than sgd")
 
     def rows(self, session: Session) -> int:
-        if sgd := session.allowances.get("sgd"):
-            sampling = episode_sampling(session.config, sgd)
+        if sampling := episode_sampling(session.config, session.allowances):
             return sampling.capacity * sampling.steps
         return session.config[ReplaySettings].rows
 
@@ -120,12 +125,12 @@ class ReplayAlgorithm(Algorithm):
     def warm_up_steps(self, config: Config) -> int:
         """Of random play: enough for a first sample, and at least an episode."""
         copies, episode = config.run.copies, config.rewards.episode_steps or 1
-        if config.privacy.dp == "sgd":
+        if mode_of(config).samples_episodes:
             return math.ceil(config[SgdSettings].memory_episodes / copies) * episode
         return max(math.ceil(config[ReplaySettings].rows / copies), episode)
 
     def check(self, config: Config, task: TaskSpec) -> None:
-        own, replay = config[OffPolicySettings], config[ReplaySettings]
+        own, replay, mode = config[OffPolicySettings], config[ReplaySettings], mode_of(config)
         if not own.actor_every <= own.local_steps <= replay.rows:
             raise ConfigError(
                 "need actor_every <= local_steps <= rows, got "
@@ -133,14 +138,14 @@ class ReplayAlgorithm(Algorithm):
             )
         if replay.lookahead > 1 and task.logged_steps:
             raise ConfigError("lookahead needs a simulator, not logs; leave lookahead out")
-        if replay.lookahead > 1 and (config[CriticSettings].releases or config.privacy.end_to_end):
+        if replay.lookahead > 1 and (config[CriticSettings].releases or mode.end_to_end):
             # A step would be in several sampled rows, where the noise is sized for one.
             raise ConfigError(
                 "lookahead needs the sum critic, with no release_loss, and neither dp reward nor "
                 "dp sgd; leave lookahead out"
             )
         key, rows = "memory_rows", replay.memory_rows
-        if config.privacy.dp == "sgd":
+        if mode.samples_episodes:
             _check_dp_sgd(config)
             key = "memory_episodes"
             rows = config[SgdSettings].memory_episodes * (config.rewards.episode_steps or 1)
@@ -153,7 +158,7 @@ class ReplayAlgorithm(Algorithm):
 
     def allows_latecomers(self, session: Session) -> bool:
         """DP-SGD's episodes age by a count that an agent who was away has not kept up."""
-        return "sgd" not in session.allowances
+        return not session.mode.samples_episodes
 
 
 def _check_dp_sgd(config: Config) -> None:

@@ -47,8 +47,7 @@ def open_upload(
         with scheme_errors("a member's key cannot be tried on an upload"):
             bound = colluder.workload.input_bound
             return _coalition(colluder).open(way, upload, rows, exchange, bound)
-    holder.exchange = exchange
-    residues, me = holder.residues(upload), colluder.index
+    residues, me = holder.on(exchange).residues(upload), colluder.index
     if exchange.sender == me:
         residues = holder.ring.subtract(residues, holder.masked(0 * residues))
     else:  # The colluder's own use of a pair's mask is the opposite of the sender's.

@@ -97,8 +97,7 @@ class LyingLink(OverheardLink):
         else:
             foreign = agree_locally(scheme, self.workload, exchange.members)[self.index]
             holder = scheme.key_holder(self.workload, *foreign)
-        holder.exchange = exchange
-        return holder.encrypt(values.astype(float))  # Past the guards, which would refuse.
+        return holder.on(exchange).encrypt(values.astype(float))  # Past the guards' refusal.
 
     def _overhear(self) -> Script[list[Array]]:
         if self.index not in self.attacks.listeners:

@@ -28,6 +28,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "sgd": {
         "memory_episodes": 2, "sample_episodes": 1, "copies": 1, "steps_per_update": 1,
         "episode_steps": 1, "clip_norm": 1e-5, "hidden": (8,), "action_penalty": 1.0,
+        "actor_lr": 1e-30, "critic_lr": 1e-30,  # The weights stay put, so that trials are alike.
     },
     "reward": {"rows": 1},
 }  # fmt: skip
@@ -114,22 +115,19 @@ class _GradientObserver:
 
     def __init__(self, driver: Parties) -> None:
         self._driver, self._round = driver, 0
-        self._gradients: list[torch.Tensor] = []
         self._networks = [
             cast(PrivateTrainable, network)
             for agent in driver.agents
             for network in agent.learner.networks()
         ]
-        for network in self._networks:
-            # The weights stay put, so that trials are independent and alike.
-            vars(network)["apply"] = lambda gradient, rate: self._gradients.append(gradient)
 
     def scores(self, planted: Array) -> Array:
+        noised = [network.clipping for network in self._networks]
         for network in self._networks:
-            vars(network)["gradient"] = network.clipped_sum
+            network.clipping = replace(network.clipping, multiplier=0)
         direction = np.sum([self._trial(True) for _ in range(_AIMING_TRIALS)], axis=0)
-        for network in self._networks:
-            del vars(network)["gradient"]
+        for network, clipping in zip(self._networks, noised, strict=True):
+            network.clipping = clipping
         return np.array([self._trial(canary) @ direction for canary in planted])
 
     def _trial(self, canary: bool) -> Array:
@@ -141,8 +139,7 @@ class _GradientObserver:
         rounds = []
         for _ in range(self._driver.agents[0].ledger.allowances["sgd"].limit):
             self._round += 1
-            self._gradients = []
             self._driver.exchange(self._round)
-            rounds.append(torch.cat(self._gradients).numpy())
+            rounds.append(torch.cat([x.latest for x in self._networks]).numpy())
         total: Array = np.sum(rounds, axis=0)
         return total

@@ -94,9 +94,7 @@ class Eavesdropper:
         return self._encrypt(np.zeros(sent.rows), reuse(sent.exchange)) if reuse else b""
 
     def _encrypt(self, values: Array, exchange: Exchange) -> bytes:
-        oracle = self._oracles[exchange.sender or 0]
-        oracle.exchange = exchange
-        return oracle.encrypt(values)
+        return self._oracles[exchange.sender or 0].on(exchange).encrypt(values)
 
 
 def _correlations(candidates: Array, truth: Array) -> Array:

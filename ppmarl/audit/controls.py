@@ -87,7 +87,7 @@ def control(plan: Plan, states: Mapping[str, State], scheme: Scheme, names: Sequ
             return step
 
         for agent in wiretap.team:
-            agent.privacy.rewards, agent.learner.scale.centre = RawRewards(), 0.0
+            agent.signal.noise, agent.learner.scale.centre = RawRewards(), 0.0
         for secret, wiretap.rewrite, first in (("q", ending, 1), ("reward", lottery, 0)):
             if secret == "q" and not critic_of(victim):
                 continue

@@ -17,6 +17,7 @@ from msgspec import structs
 from scipy.stats import rankdata
 
 from ppmarl.arrays import Array, State
+from ppmarl.audit.views import Notes
 from ppmarl.buffers.rollout import Rollout, Transitions
 from ppmarl.protocol.world import World
 from ppmarl.runs.parties import Parties
@@ -54,7 +55,7 @@ def infer_membership(task: Task, seed: int, updates: int, privacy: Mapping[str, 
     for name, settings in ARMS.items():
         parties = _trained(task, episodes, members, common | dict(privacy) | settings, updates)
         ledger = parties.agents[0].ledger
-        spent = ledger.allowances["sgd"].cost(ledger.uses["sgd"]) if "dp" in settings else None
+        spent = ledger.allowances["sgd"].cost(ledger.samples) if "dp" in settings else None
         arms[name] = {"scores": _closeness(parties, episodes), "spent": spent}
     return {"members": members, "updates": updates, "arms": arms}
 
@@ -65,13 +66,14 @@ def _random_play(task: Task, seed: int) -> list[Transitions]:
     copies = min(plan.session.config.run.copies, EPISODES // 2)
     config = plan.session.config.changed(copies=copies)
     parties = Parties.on_trial(replace(plan, session=replace(plan.session, config=config)), seed)
-    played: list[list[Rollout]] = [[] for _ in parties.agents]
-    for agent, own in zip(parties.agents, played, strict=True):
-        vars(agent)["remember"] = own.append
+    notes, played = [Notes() for _ in parties.agents], []
+    for agent, own in zip(parties.agents, notes, strict=True):
+        agent.observer = own
     with closing(cast(World, parties.world).simulator):
         for _ in range(math.ceil(2 * EPISODES / copies)):
             parties.collect(STEPS)
-    by_column = (zip(*(rollout.steps for rollout in own), strict=True) for own in played)
+            played.append([own.rollout.steps for own in notes])
+    by_column = (zip(*own, strict=True) for own in zip(*played, strict=True))
     return [Transitions(*(np.hstack(x)[:, : 2 * EPISODES] for x in own)) for own in by_column]
 
 

@@ -2,7 +2,7 @@
 
 from ppmarl.arrays import State
 from ppmarl.audit.records import Request
-from ppmarl.bench.exchanges import Exchange
+from ppmarl.bench.exchanges import TimedExchange as Exchange
 from ppmarl.bench.timing import median_ms
 from ppmarl.errors import SchemeError
 from ppmarl.schemes import load_scheme

@@ -146,7 +146,7 @@ def _plan_of(run: RunFolder, env: str | None, given: dict[str, Any]) -> Plan:
         raise ConfigError(f"{run.path} was trained on logs, and {_NEEDS_SIMULATOR}")
     if env is None and task.name not in SIMULATORS:
         raise ConfigError(f"this run was trained on {task.name}; name that task with --env")
-    for key in (x for x in given if x != "env_args" and not x.endswith("_module")):
+    for key in (x for x in given if x not in ("env_args", "algo") and not x.endswith("_module")):
         raise ConfigError(f"a run is audited under its own settings, so {key} cannot be set")
     if not (run.path / "summary.json").exists():
         raise RunFolderError(f"the run in {run.path} is unfinished; resume it first")

@@ -1,7 +1,6 @@
 """What each party receives about each row, read from the frames addressed to it and no others."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,13 @@ from ppmarl.algorithms.replaying import OffPolicySettings
 from ppmarl.arrays import Array
 from ppmarl.attacks.collusion import open_upload, spare_holder, way_in
 from ppmarl.audit.ciphertexts import Eavesdropper
+from ppmarl.buffers.rollout import Rollout
 from ppmarl.protocol import messages
-from ppmarl.protocol.party import COORDINATOR, Script
+from ppmarl.protocol.observer import Observer
+from ppmarl.protocol.party import COORDINATOR
 from ppmarl.protocol.wire import Envelope, read_frame
 from ppmarl.runs.parties import Parties
 from ppmarl.schemes.conformance.coalition import Way
-from ppmarl.schemes.membership import Exchange
 from ppmarl.team.keyring import Sent
 from ppmarl.team.secure import SecureLink
 
@@ -24,10 +24,34 @@ Table = dict[str, Array]
 """Columns by name, all with the same rows."""
 
 
+class Notes(Observer):
+    """What one agent played, valued, sent and read."""
+
+    rollout: Rollout
+
+    def __init__(self) -> None:
+        self.q: Array | None = None
+        self.terms: list[Array] = []
+        self.plain: dict[bytes, Array] = {}
+
+    def played(self, rollout: Rollout) -> None:
+        self.rollout = rollout
+
+    def valued(self, q: Array) -> None:
+        self.q = q
+
+    def sent(self, values: Array) -> None:
+        self.terms.append(values)
+
+    def read(self, reply: bytes, values: Array) -> None:
+        self.plain[reply] = values
+
+
 class Views:
     """Of the coordinator, and of a team's last member, in the latest exchange."""
 
-    def __init__(self, driver: Parties, team: Sequence[Agent]) -> None:
+    def __init__(self, driver: Parties, team: Sequence[Agent], notes: Notes) -> None:
+        """`notes` are the last member's."""
         self._session, self._rows = driver.plan.session, driver.plan.rows
         self._team, self._curious = team, team[-1]
         self._links = {x.index: x.link for x in team if isinstance(x.link, SecureLink)}
@@ -36,25 +60,8 @@ class Views:
         self.way_in: Way | None = None
         """How the curious member's key opens the first member's upload, if it does."""
         self._frames: list[Envelope] = []
-        self._terms: list[Array] = []
-        self._plain: dict[bytes, Array] = {}
         driver.tap = self._frames.append
-        if self._colluder:
-            self._note_plaintexts(self._colluder)
-
-    def _note_plaintexts(self, link: SecureLink) -> None:
-        """A reply may take several members to decrypt, so it is noted as the agent reads it."""
-        encrypt, decrypt = link.encrypt, link.keyring.key.decrypt
-
-        def encrypting(values: Array, bound: float, exchange: Exchange) -> Script[bytes]:
-            self._terms.append(values)
-            return encrypt(values, bound, exchange)
-
-        def decrypting(reply: bytes, *context: Any) -> Array:
-            self._plain[reply] = decrypt(reply, *context)
-            return self._plain[reply]
-
-        vars(link)["encrypt"], vars(link.keyring.key)["decrypt"] = encrypting, decrypting
+        self._terms, self._plain = notes.terms, notes.plain
 
     def clear(self) -> None:
         for noted in (self._frames, self._terms, self._plain):

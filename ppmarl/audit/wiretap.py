@@ -4,32 +4,31 @@ The attacker is told which row each slot holds, which favours it.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
-from torch import Tensor
 
 from ppmarl.algorithms.agent import Agent
 from ppmarl.algorithms.critic import LocalCritic
 from ppmarl.algorithms.off_policy import ActorCritic
 from ppmarl.algorithms.replaying import ReplayLearner
 from ppmarl.arrays import Array, State
-from ppmarl.audit.counting import CountingScheme
-from ppmarl.audit.views import Table, Views
+from ppmarl.audit.views import Notes, Table, Views
 from ppmarl.buffers.replay import ReplayMemory, ReplaySettings
-from ppmarl.buffers.rollout import Rollout, Transitions
+from ppmarl.buffers.rollout import Transitions
 from ppmarl.envs.drone.core import DroneSimulator, fly
 from ppmarl.nn.actor import to_array
 from ppmarl.nn.networks import describer
-from ppmarl.protocol.party import Script
+from ppmarl.protocol.observer import Observer
 from ppmarl.protocol.world import World
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import Plan
 from ppmarl.schemes import Scheme
 from ppmarl.simulation.simulator import Step
+from ppmarl.team.secure import SecureLink
 
 _FROZEN = {
     "actor_lr": 1e-30, "critic_lr": 1e-30, "target_rate": 1e-30, "release_every": 10**9,
@@ -39,17 +38,12 @@ _FRESH_EPISODES = 2**65  # Apart from training's and scoring's seeds.
 _MOST_EXCHANGES = 48
 
 
-def _no_vote(*arguments: Any) -> Script[float]:
-    yield from ()
-    return 1.0
-
-
 def critic_of(agent: Agent) -> LocalCritic | None:
     critic = getattr(agent.learner, "critic", None)
     return critic if isinstance(critic, LocalCritic) else None
 
 
-class Wiretap:
+class Wiretap(Observer):
     """It watches the largest team, whose last member is the curious one."""
 
     def __init__(
@@ -63,9 +57,9 @@ class Wiretap:
 
         A control gives its own scheme and settings.
         """
-        self.scheme = CountingScheme(scheme or plan.session.scheme)
+        scheme = scheme or plan.session.scheme
         config = plan.session.config.changed(**_FROZEN, **changes)
-        self.plan = replace(plan, session=replace(plan.session, config=config, scheme=self.scheme))
+        self.plan = replace(plan, session=replace(plan.session, config=config, scheme=scheme))
         self.driver = Parties.on_trial(self.plan, _FRESH_EPISODES + config.run.seed)
         for name, state in (states or {}).items():
             self.driver.parties[name].load_state_dict(state | {"spent": {}})
@@ -73,20 +67,19 @@ class Wiretap:
         agents, self._round = self.driver.agents, self.driver.agents[0].round_id
         largest = max(plan.session.teams, key=len)
         self.team = [agents[index] for index in largest if index not in agents[index].absent]
-        self.views = Views(self.driver, self.team)
-        self._raw: dict[int, Rollout] = {}
-        self._values: dict[int, Array] = {}
+        self._notes = {agent.index: Notes() for agent in agents}
+        self.views = Views(self.driver, self.team, self._notes[self.team[-1].index])
+        self.rewrite: Callable[[Step], Step] = lambda step: step
+        """For a control, which changes what the world pays."""
+        world = cast(World, self.driver.world)
+        self._simulator, world.observer = world.simulator, self
+        self._flights: list[Array] = []
+        self._episodes, self._begun = np.zeros(config.run.copies, int), 0
         if states is None:
             self.play()
             self.exchange()
         for agent in agents:
-            self._watch(agent)
-        self.rewrite: Callable[[Step], Step] = lambda step: step
-        """For a control, which changes what the world pays."""
-        self._simulator = cast(World, self.driver.world).simulator
-        self._step, vars(self._simulator)["step"] = self._simulator.step, self._watched_step
-        self._flights: list[Array] = []
-        self._episodes, self._begun = np.zeros(config.run.copies, int), 0
+            agent.observer, agent.learner.scale.frozen = self._notes[agent.index], True
 
     def __enter__(self) -> Self:
         return self
@@ -94,30 +87,14 @@ class Wiretap:
     def __exit__(self, *error: object) -> None:
         self._simulator.close()
 
-    def _watch(self, agent: Agent) -> None:
-        """Hold its scales still, and note its rewards before any mechanism, and its values."""
-        vars(agent.learner)["standardise"] = lambda rows: None
-        vars(agent.learner.scale)["agree"] = _no_vote
-        remember, critic = agent.remember, critic_of(agent)
-
-        def remembering(rollout: Rollout) -> None:
-            self._raw[agent.index] = rollout
-            remember(rollout)
-
-        def estimating(rows: Transitions, q: Tensor, q_next: Tensor) -> Script[Any]:
-            self._values[agent.index] = to_array(q)
-            return team_error(rows, q, q_next)
-
-        vars(agent)["remember"] = remembering
-        if critic:
-            team_error, vars(critic)["team_error"] = critic.team_error, estimating
-
-    def _watched_step(self, actions: list[Array]) -> Step:
+    def acting(self, actions: list[Array]) -> None:
         if isinstance(batch := self._simulator, DroneSimulator):
             moves = fly(batch.rules, batch.drones, batch.velocities(actions)) - batch.drones
             metres = np.concatenate([batch.drones, moves, batch.targets]).T
             self._flights.append(np.nan_to_num(metres / 1000))
-        return self.rewrite(self._step(actions))
+
+    def stepped(self, step: Step) -> Step:
+        return self.rewrite(step)
 
     def record(self, rows: int, *, whole_episodes: bool = False) -> Table:
         """About this many rows, each summed once. "episode" numbers the episode of each."""
@@ -145,9 +122,16 @@ class Wiretap:
     def exchange(self) -> None:
         self._round += 1
         self.views.clear()
-        self.scheme.calls.clear()
+        before = self._calls()
         self.driver.exchange(self._round)
-        self.calls = dict(self.scheme.calls)  # Before any attack adds its own.
+        self.calls = dict(self._calls() - before)
+
+    def _calls(self) -> Counter[str]:
+        """On the scheme, by every party so far."""
+        links, coordinator = (x.link for x in self.driver.agents), self.driver.coordinator
+        keys = [x.keyring.key for x in links if isinstance(x, SecureLink) and x.index in x.members]
+        teams = coordinator.teams.values() if coordinator else ()
+        return sum((*(x.calls for x in keys), *(x.evaluator.calls for x in teams)), Counter())
 
     def _memory(self, agent: Agent) -> ReplayMemory:
         config = self.plan.session.config
@@ -160,15 +144,15 @@ class Wiretap:
 
     def _summed(self, agent: Agent) -> tuple[Transitions, Array]:
         """The rows of the latest exchange, with their raw rewards, and their places in the play."""
-        rollout, secret = self._raw[agent.index], self.team[-1].link.sampling_secret
+        rollout, secret = self._notes[agent.index].rollout, self.team[-1].link.sampling_secret
         if not isinstance(agent.learner, ReplayLearner):
             return rollout.rows, np.arange(rollout.ended.size)
         (raw := self._memory(agent)).add(rollout)
         return raw.sample(secret, self._round), raw.sampled_places(secret, self._round)
 
     def _q(self, agent: Agent, rows: Transitions) -> Array:
-        if agent.index in self._values:
-            return self._values[agent.index]
+        if (q := self._notes[agent.index].q) is not None:
+            return q
         if isinstance(learner := agent.learner, ActorCritic):  # Its team's critic is central.
             batch = learner.batch(rows)
             return to_array(learner.value(batch, batch.action))
@@ -179,7 +163,7 @@ class Wiretap:
         rows, (places, *_) = zip(*map(self._summed, self.team), strict=True)
         q = np.stack(list(map(self._q, self.team, rows)), axis=1)
         # Under `lookahead` a row ends some steps on, but its agent saw the very next step too.
-        steps = [self._raw[agent.index].rows for agent in self.team]
+        steps = [self._notes[agent.index].rollout.rows for agent in self.team]
         experience = [
             np.hstack([x.observation, x.action, x.next_observation])[places] for x in steps
         ]
@@ -204,7 +188,7 @@ class Wiretap:
 
     def _episode_numbers(self) -> Array:
         numbers = []
-        for starting in self._raw[self.team[0].index].starting:
+        for starting in self._notes[self.team[0].index].rollout.starting:
             self._episodes[starting] = self._begun + np.arange(starting.sum())
             self._begun += starting.sum()
             numbers.append(self._episodes.copy())

@@ -14,14 +14,14 @@ from ppmarl.errors import SchemeError
 from ppmarl.schemes import Scheme, load_scheme, membership
 from ppmarl.schemes.conformance.rig import agree_locally
 from ppmarl.schemes.guarded import GuardedEvaluator, GuardedKey, Hidden
+from ppmarl.team.bounds import q_bound
 from ppmarl.team.critics import CRITICS, Shape, make_critic
-from ppmarl.team.exchange import q_bound
 
 _ROWS, _PER, _DISCOUNT = 2048, 1024, 0.9
 _TOLERANCE = 5e-3
 
 
-class Exchange:
+class TimedExchange:
     """Every party's encryption, evaluation, serialisation and decryption, on made-up values."""
 
     def __init__(
@@ -81,15 +81,15 @@ def _no_signs(units: list[Hidden]) -> Generator[None, None, list[Hidden]]:
 
 def against_high_level_api() -> Iterator[Figure]:
     for critic, tunings in (("sum", SUM_TUNINGS), ("quadratic", QUADRATIC_TUNINGS)):
-        ours = Exchange(load_scheme("ckks"), critic)
-        sides: dict[str, Exchange | HighLevel] = {"ppmarl": ours}
+        ours = TimedExchange(load_scheme("ckks"), critic)
+        sides: dict[str, TimedExchange | HighLevel] = {"ppmarl": ours}
         runs, errors = {"ppmarl": ours.__call__}, {}
         if critic == "sum":
-            sides["secagg"] = secagg = Exchange(load_scheme("secagg"), critic)
+            sides["secagg"] = secagg = TimedExchange(load_scheme("secagg"), critic)
             runs["secagg"] = secagg.__call__
         for name, tuning in tunings.items():
             sides[name] = rival = HighLevel(tuning)
-            q, ahead, paid = Exchange(load_scheme("none"), critic, rows=rival.rows).values
+            q, ahead, paid = TimedExchange(load_scheme("none"), critic, rows=rival.rows).values
             runs[name] = (
                 functools.partial(rival.add, q - _DISCOUNT * ahead - paid / 3)
                 if critic == "sum"
@@ -97,7 +97,7 @@ def against_high_level_api() -> Iterator[Figure]:
             )
         for name, side in sides.items():
             errors[name] = np.abs(
-                runs[name]() - Exchange(load_scheme("none"), critic, rows=side.rows)()
+                runs[name]() - TimedExchange(load_scheme("none"), critic, rows=side.rows)()
             ).max()
             if not errors[name] < _TOLERANCE:
                 raise SchemeError(
@@ -122,7 +122,7 @@ def cost_of_masks() -> Iterator[Figure]:
         "secagg": load_scheme("secagg"),
     }
     for agents, turns in ((3, 101), (30, 11)):
-        sides = {name: Exchange(scheme, "sum", agents) for name, scheme in schemes.items()}
+        sides = {name: TimedExchange(scheme, "sum", agents) for name, scheme in schemes.items()}
         times = median_ms(sides, turns)
         for name, side in sides.items():
             label, share = f"{name}, {agents} agents", _PER / _ROWS
@@ -155,7 +155,7 @@ def cost_per_agent() -> Iterator[Figure]:
     for critic, rank in (("sum", None), ("linear", None), ("quadratic", 2)):
         label = f"{critic} of rank {rank}" if rank else critic
         times = median_ms(
-            {n: Exchange(load_scheme("ckks"), critic, n, rank=rank) for n in (3, 30)}, 7
+            {n: TimedExchange(load_scheme("ckks"), critic, n, rank=rank) for n in (3, 30)}, 7
         )
         for agents, ms in times.items():
             yield Figure(f"{label}, {agents} agents", ms / agents, "ms an agent, for 2,048 rows")
@@ -170,7 +170,9 @@ def paillier_packing() -> Iterator[Figure]:
     except SchemeError as error:
         yield Figure("not run", None, str(error))
         return
-    times = median_ms({x: Exchange(scheme, "sum", rows=128) for x, scheme in schemes.items()}, 1)
+    times = median_ms(
+        {x: TimedExchange(scheme, "sum", rows=128) for x, scheme in schemes.items()}, 1
+    )
     yield Figure("sum, packed", times[True], "ms per 128 rows")
     yield Figure("sum, one row a ciphertext", times[False], "ms per 128 rows")
     yield Figure("sum, one row a ciphertext", times[False] / times[True], "times the packed time")

@@ -80,7 +80,7 @@ def _read_flags(
     algo: Annotated[
         str | None,
         Option(
-            metavar="ppmarl|ppo|ddpg|ippo|maddpg|mappo|facmac|fedq|fedavg|NAME",
+            metavar="ppmarl|ppo|ddpg|ippo|maddpg|mappo|facmac|fedq|fedavg|MODULE:CLASS",
             help="By default, the private learner that suits the task.",
         ),
     ] = None,
@@ -120,7 +120,7 @@ def _read_flags(
     chosen = {key: value for key, value in flags.items() if value is not None}
     given = given_settings(parse_pairs("--set", others) | chosen, config)
     if not given.keys().isdisjoint(_NOT_SETTINGS):
-        check_given(given)
+        check_given({key: x for key, x in given.items() if key != "algo"})
     return given
 
 

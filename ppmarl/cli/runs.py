@@ -1,5 +1,6 @@
 """`ppmarl train`, `evaluate` and `export`."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,7 @@ from ppmarl.cli.output import (
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Best = Annotated[bool, Option("--best", help="The best policy under eval_every, not the latest.")]
+OwnAlgo = Annotated[str | None, Option(metavar="MODULE:CLASS", help="If it has its own actor.")]
 INTERRUPTED = 130
 
 
@@ -43,10 +45,16 @@ def train(
     ] = None,
     resume: Resume = False,
     start_from: StartFrom = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only show each setting, and its source.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Train agents, and write a run folder."""
     settings |= {} if workers is None else {"workers": workers}
+    if dry_run:
+        _show_settings(env, settings, out if resume else None, start_from, as_json)
+        return
     place: Settings = {"out": out, "resume": resume, "start_from": start_from}
     try:
         with only_results_on_stdout(), progress_display() as show:
@@ -67,6 +75,26 @@ def train(
         typer.echo(run.statement.text())
         rows = [*_training_rows(run.summary), *gain_rows(log_gains(RunFolder(run.path)))]
         print_table(None, [*rows, *(("Picture", x) for x in pictures)])
+
+
+def _show_settings(
+    env: str, given: Settings, resumed: Path | None, start_from: Path | None, as_json: bool
+) -> None:
+    from ppmarl.runs.folder import RunFolder
+    from ppmarl.runs.planning import refuse_ignored
+    from ppmarl.runs.training import plan_run
+
+    with only_results_on_stdout():
+        plan = plan_run(RunFolder(resumed) if resumed else None, env, given, start_from)
+    refuse_ignored(plan.ignored(given))
+    values, sources = plan.session.config.flat(), plan.sources(given)
+    unused = plan.algorithm.ignored(plan.session.config, plan.task.spec)
+    keys = sorted(values.keys() - {*unused, *plan.algorithm.unused})
+    if as_json:
+        print_json({key: {"value": values[key], "source": sources[key]} for key in keys})
+    else:
+        rows = [(key, json.dumps(values[key]), sources[key]) for key in keys]
+        print_table(("Setting", "Value", "From"), rows)
 
 
 def gain_rows(gains: dict[str, dict[str, float]]) -> list[tuple[str, str]]:
@@ -115,6 +143,7 @@ def evaluate(
     episodes: Annotated[int | None, Option(help="By default, the run's eval_episodes.")] = None,
     seed: Annotated[int, Option(help="Chooses the episodes.")] = 0,
     actor_module: ActorModule = None,
+    algo: OwnAlgo = None,
     best: Best = False,
     video: Annotated[Path | None, Option(metavar="FILE.gif", help="Draw one episode.")] = None,
     as_json: JsonFlag = False,
@@ -142,12 +171,13 @@ def export(
     folder: Folder,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default, DIR/onnx.")] = None,
     actor_module: ActorModule = None,
+    algo: OwnAlgo = None,
     best: Best = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write each agent's actor as an ONNX file."""
     with only_results_on_stdout():
-        files = ppmarl.export(folder, out=out, actor_module=actor_module, best=best)
+        files = ppmarl.export(folder, out=out, actor_module=actor_module, algo=algo, best=best)
     if as_json:
         print_json({name: str(path) for name, path in files.items()})
     else:

@@ -11,10 +11,10 @@ from ppmarl.comparison.report import render_page
 from ppmarl.comparison.statistics import ARMS, Comparison, summarise
 from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
-from ppmarl.runs.algorithms import PRIVATE, keys_used, load_algorithm
+from ppmarl.runs.algorithms import PRIVATE, allow, controls_of, keys_used, load_algorithm
 from ppmarl.runs.fingerprint import random_play
 from ppmarl.runs.folder import exclusively
-from ppmarl.runs.planning import Plan, make_plan
+from ppmarl.runs.planning import Plan, make_plan, refuse_ignored
 from ppmarl.runs.pools import Workers
 from ppmarl.runs.private import PrivateFolder
 from ppmarl.runs.results import FINGERPRINTS
@@ -48,24 +48,30 @@ def compare(
     plan = make_plan(env, given)
     if not plan.task.simulated:
         raise ConfigError("compare needs a simulator to score on, and logs have none")
-    if not plan.algorithm.controls:
+    algo = given.get("algo", plan.session.config.run.algo)
+    if not (controls := controls_of(algo)):
         raise ConfigError(
-            f"algo {given['algo']} has no controls to compare it with; use {' or '.join(PRIVATE)}"
+            f"algo {algo} has no controls to compare it with; use {' or '.join(PRIVATE)}"
         )
     # Two functions can share a name, so only a named task may find an earlier folder by itself.
     if out is None:
         named = isinstance(env, str)
         out = repeatable_folder("compare", str(env), given) if named else fresh_folder("compare")
-    arms, first = _settings_by_arm(plan, given), plan.session.config.run.seed
+    if not Path(out).exists():  # What was accepted once stays open.
+        refuse_ignored(plan.ignored(given))
+    arms, first = (
+        _settings_by_arm(plan, given | {"algo": algo}, controls),
+        plan.session.config.run.seed,
+    )
     runs: dict[RunKey, tuple[EnvSource, Settings]] = {
         (arm, f"seed={seed}"): (env, own | {"seed": seed})
         for seed in range(first, first + seeds)
         for arm, own in arms.items()
     }
     failures: dict[RunKey, PpmarlError] = {}
-    controls = [key for key in runs if key[0] != "private"]
+    derived = [key for key in runs if key[0] != "private"]
     done = sweep(
-        runs, Path(out), workers, progress, failures=failures, curves=True, derived=controls
+        runs, Path(out), workers, progress, failures=failures, curves=True, derived=derived
     )
     if not done:
         raise next(iter(failures.values()))
@@ -74,7 +80,7 @@ def compare(
     random = _random_arm(plan, Path(out)) | {"actions": "random"}
     comparison = {
         "task": plan.task.spec.name,
-        "algo": arms["private"]["algo"],
+        "algo": plan.session.config.run.algo,
         "seeds": seeds,
         "score_label": plan.task.score_label,
         "first_seed": first,
@@ -88,13 +94,13 @@ def compare(
     return comparison
 
 
-def _settings_by_arm(plan: Plan, given: Settings) -> dict[str, Settings]:
+def _settings_by_arm(plan: Plan, given: Settings, controls: Settings) -> dict[str, Settings]:
     """The controls get what the private arm's defaults came to, since those depend on privacy."""
     config = plan.session.config
     resolved = {key: x for key, x in config.flat().items() if key != "env_args"} | given
-    arms = {"private": given | {"algo": config.run.algo}}
-    for arm, name in plan.algorithm.controls.items():
-        control = load_algorithm(name)
+    arms = {"private": given}
+    for arm, name in controls.items():
+        control = load_algorithm(allow(name))
         # A key that it fixes at another value stays, so that it is refused and not run unlike.
         used = keys_used(control) | (control.fixed.keys() - IN_THE_CLEAR.keys())
         arms[arm] = {key: x for key, x in resolved.items() if key in used} | {"algo": name}

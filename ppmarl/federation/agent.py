@@ -12,7 +12,7 @@ from ppmarl.errors import ConfigError, PeerError, PpmarlError, TaskError
 from ppmarl.federation.control import Control, Done, Finished, Hello, Leaving, Start, Welcome
 from ppmarl.federation.defaults import Endpoints, Timing
 from ppmarl.federation.faults import FederationError, Setback, reason_for_peers
-from ppmarl.federation.links import Change, Dialler, Link, is_loopback, log
+from ppmarl.federation.links import Change, Connection, Dialler, is_loopback, log
 from ppmarl.federation.monitor import Monitor
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
@@ -124,7 +124,7 @@ class _Agent:
         run = site.record.run if site.record.saved else ""
         if task and manifest:
             task.follow(manifest.task.agents)
-        spec, spent = task.spec if task else None, ledger.uses.get("sgd", 0)
+        spec, spent = task.spec if task else None, ledger.samples
         least = own_terms(self.given).team.min_members or 0
         return Hello(run, marks, spec, episodes, spent, out, self._inherits(manifest), least)
 
@@ -196,11 +196,11 @@ class _Agent:
         logs, alignment = plan.task.logs, []
         if logs:
             alignment.append(logs[0].step_id.astype("<i8").tobytes())
-            if "sgd" in plan.session.allowances:
+            if plan.session.mode.samples_episodes:
                 alignment.append(episode_starts(logs).astype("<i8").tobytes())
         return msgspec.msgpack.encode([start, alignment])
 
-    def _train(self, start: Start, links: dict[str, Link]) -> None:
+    def _train(self, start: Start, links: dict[str, Connection]) -> None:
         site = self.site
         site.check_start(start)
         plan = self._plan(start)

@@ -10,7 +10,7 @@ from ppmarl.errors import ConfigError, PeerError
 from ppmarl.federation.control import Finished, Hello, Start
 from ppmarl.federation.defaults import COORDINATOR_ADDRESS, Endpoints, Timing
 from ppmarl.federation.faults import FederationError, Setback
-from ppmarl.federation.links import Change, Event, Link, Listener, log
+from ppmarl.federation.links import Change, Connection, Event, Listener, log
 from ppmarl.federation.monitor import Monitor
 from ppmarl.federation.record import Saved
 from ppmarl.federation.roster import read_identity
@@ -21,7 +21,7 @@ from ppmarl.protocol.party import COORDINATOR
 from ppmarl.protocol.session import agent_address, agent_index
 from ppmarl.runs.loop import Report
 from ppmarl.runs.origin import Origin, check_twins
-from ppmarl.runs.planning import Plan, make_plan
+from ppmarl.runs.planning import Plan, make_plan, refuse_ignored
 from ppmarl.runs.tasks import EnvSource
 from ppmarl.simulation.logged import LOGS
 from ppmarl.simulation.simulator import TaskSpec
@@ -75,7 +75,7 @@ class _Host:
     ) -> None:
         self.site, self.board, self._env, self._given = site, board, env, given
         self._everyone = set(range(board.identity.roster.agents))
-        self._waiting: dict[Link, Hello] = {}
+        self._waiting: dict[Connection, Hello] = {}
         self._plan: Plan | None = None
         self._origin = origin
         if env not in (LOGS, OWN):
@@ -85,11 +85,12 @@ class _Host:
 
     def _adopt(self, env: EnvSource | Task) -> Plan:
         plan = make_plan(env, self._given, resumed=self.site.resumed, origin=self._origin)
+        if not self.site.resumed:
+            refuse_ignored(plan.ignored(self._given))
         if (agents := len(plan.task.spec.agents)) != len(self._everyone):
             raise ConfigError(f"the task has {agents} agents, and the roster {len(self._everyone)}")
-        allowance, done = plan.session.allowances.get("sgd"), plan.manifest.checkpoint
-        spent = done and allowance and not allowance.rolling and done.update >= allowance.limit
-        if self.site.extending and spent:
+        most, done = plan.session.most_samples, plan.manifest.checkpoint
+        if self.site.extending and done and most and done.update >= most:
             raise ConfigError(
                 "cannot extend the run: it has spent its whole budget on these logs; start "
                 "another with --from, and say with --epsilon what more that may spend"
@@ -189,8 +190,8 @@ class _Host:
     def _start(self, plan: Plan, saved: Saved | None, absent: list[int]) -> Start:
         session, record = plan.session, self.site.record
         last_update = session.config.run.updates
-        if (allowance := session.allowances.get("sgd")) and not allowance.rolling:
-            left = allowance.limit - max(hello.samples_spent for hello in self._waiting.values())
+        if most := session.most_samples:
+            left = most - max(hello.samples_spent for hello in self._waiting.values())
             last_update = min(last_update, left + (saved.checkpoint.update if saved else 0))
         settings = {key: x for key, x in session.config.flat().items() if key not in LOCAL_KEYS}
         settings["env_args"] = plan.task.public_arguments

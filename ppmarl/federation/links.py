@@ -79,11 +79,11 @@ class Change(Enum):
 
 
 class Event(NamedTuple):
-    link: "Link"
+    link: "Connection"
     content: bytes | Change
 
 
-class Link:
+class Connection:
     def __init__(self, peer: str, events: "queue.SimpleQueue[Event]") -> None:
         self.peer, self._events = peer, events
         self.ended, self.dropped = threading.Event(), False
@@ -151,7 +151,7 @@ class Switchboard:
 
 class Dialler(Switchboard):
     @contextlib.contextmanager
-    def dial(self, peer: str, address: str) -> Iterator[Link]:
+    def dial(self, peer: str, address: str) -> Iterator[Connection]:
         options = [
             *_options(self._deadline),
             ("grpc.ssl_target_name_override", peer),
@@ -164,7 +164,10 @@ class Dialler(Switchboard):
             trust_anchor(me, peer), key_text(me.key), me.roster.parties[me.name].encode()
         )
         with grpc.secure_channel(f"dns:///{address}", credentials, options) as channel:
-            link, talk = Link(peer, self._events), channel.stream_stream(f"/{SERVICE}/{METHOD}")
+            link, talk = (
+                Connection(peer, self._events),
+                channel.stream_stream(f"/{SERVICE}/{METHOD}"),
+            )
             link.start(talk(link.outgoing(), metadata=[(VERSION_HEADER, str(VERSION))]))
             try:
                 yield link
@@ -178,7 +181,7 @@ class Listener(Switchboard):
         super().__init__(identity, deadline)
         check_reach(address, public)
         self._address, self._lock = address, threading.Lock()
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, Connection] = {}
         self._refusals: Counter[str] = Counter()
 
     @contextlib.contextmanager
@@ -207,7 +210,7 @@ class Listener(Switchboard):
                 link.close(refusal)
             server.stop(_GOODBYE_SECONDS).wait()
 
-    def refuse(self, link: Link, cause: str) -> None:
+    def refuse(self, link: Connection, cause: str) -> None:
         log.warning("refused a %s", cause)
         self._refusals[link.peer] += 1
         link.close(cause)
@@ -223,7 +226,7 @@ class Listener(Switchboard):
         if link.refused:
             context.abort(grpc.StatusCode.PERMISSION_DENIED, link.cause)
 
-    def _admit(self, context: Any) -> Link:
+    def _admit(self, context: Any) -> Connection:
         """TLS lets in any certificate that the authority ever signed, so the roster decides."""
         roster = self.identity.roster
         shown = x509.load_pem_x509_certificate(context.auth_context()["x509_pem_cert"][0])
@@ -242,6 +245,6 @@ class Listener(Switchboard):
         with self._lock:
             if name in self._links and not self._links[name].ended.is_set():
                 raise FederationError(f"a duplicate of {name}, which is already connected")
-            self._links[name] = link = Link(name, self._events)
+            self._links[name] = link = Connection(name, self._events)
         self._events.put(Event(link, Change.OPENED))
         return link

@@ -10,8 +10,9 @@ from ppmarl.federation.control import Start
 from ppmarl.federation.faults import FederationError
 from ppmarl.privacy.history import compose
 from ppmarl.privacy.ledger import Ledger
+from ppmarl.privacy.modes import mode_of
 from ppmarl.protocol.session import Session, most_liars, safe_size
-from ppmarl.runs.algorithms import PRIVATE, check_given, load_algorithm
+from ppmarl.runs.algorithms import PRIVATE, allow, check_given, load_algorithm
 from ppmarl.team.critics import CRITICS, CriticSettings
 
 LOCAL_KEYS = frozenset(
@@ -24,18 +25,13 @@ _RANKED_KEYS = {
 }  # fmt: skip
 _ROUNDING = 1 + 1e-9
 _RANKED_RECORDS = (TeamSettings, PrivacySettings, CriticSettings)
-_AT_LEAST_AS_STRONG = {
-    "none": ("none", "release", "reward", "sgd"),
-    "release": ("release", "reward", "sgd"),
-    "reward": ("reward",),
-    "sgd": ("sgd",),
-}
 
 
 def own_terms(given: Mapping[str, Any]) -> Config:
     """A party's terms are the usual defaults, except where its owner says otherwise."""
-    check_given(given)
-    if not (algorithm := load_algorithm(name := given.get("algo", PRIVATE[0]))).federates:
+    name = allow(given.get("algo", PRIVATE[0]))
+    check_given({**given, "algo": name})
+    if not (algorithm := load_algorithm(name)).federates:
         raise ConfigError(f"a federation runs a private learner or fedavg; {name} is a baseline")
     ranked = {key: value for key, value in given.items() if key in {*_RANKED_KEYS, "min_members"}}
     return Config(_RANKED_RECORDS, ranked, algorithm.fixed)
@@ -45,7 +41,7 @@ def local_settings(start: Start, given: Mapping[str, Any]) -> dict[str, Any]:
     """The session's settings with this party's local ones. Nothing is imported to find them."""
     offered = {key: value for key, value in start.settings.items() if key not in LOCAL_KEYS}
     team, terms = Config([TeamSettings], offered).team, own_terms(given).team
-    agreed = [given["algo"]] if "algo" in given else PRIVATE
+    agreed = [allow(given["algo"])] if "algo" in given else PRIVATE
     if offered.get("algo") not in agreed:
         _refuse("algo", offered.get("algo"), " or ".join(agreed))
     harmless = [(terms.scheme, terms.scheme_args), ("ckks", {}), ("none", {})]
@@ -68,7 +64,7 @@ def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
     config, terms = session.config, own_terms(given)
     offered, agreed = config.flat(), terms.flat()
     privacy, critic, own_critic = config.privacy, config[CriticSettings], terms[CriticSettings]
-    budgeted = terms.privacy.dp != "none" and bool(session.allowances)
+    budgeted = mode_of(terms).has_noise and bool(session.allowances)
     delta = max((allowance.delta for allowance in session.allowances.values()), default=0.0)
     team, tolerate = session.team_of(agent), terms.team.tolerate
     agreed["tolerate"] = most_liars(len(team)) if tolerate is None else tolerate
@@ -76,7 +72,7 @@ def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
         "tolerate": session.quorum(team) <= agreed["tolerate"],
         "scheme": terms.team.scheme not in ("none", config.team.scheme),
         "critic": CRITICS.index(critic.critic) > CRITICS.index(own_critic.critic),
-        "dp": privacy.dp not in _AT_LEAST_AS_STRONG[terms.privacy.dp],
+        "dp": privacy.dp not in mode_of(terms).as_strong,
         "release_loss": critic.release_loss and not own_critic.releases,
         "epsilon": budgeted and privacy.epsilon > terms.privacy.epsilon,
     }
@@ -84,7 +80,9 @@ def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
         _refuse(key, offered[key], agreed[key])
     if budgeted and delta > (terms.privacy.delta or USUAL_DELTA):
         _refuse("delta", delta, terms.privacy.delta or USUAL_DELTA)
-    pinned = as_stored({k: v for k, v in given.items() if k not in _RANKED_KEYS | LOCAL_KEYS})
+    pinned = as_stored(
+        {k: v for k, v in given.items() if k not in _RANKED_KEYS | LOCAL_KEYS | {"algo"}}
+    )
     wanted = config.changed(**pinned).flat()
     for key in (key for key in pinned if key not in offered or wanted[key] != offered[key]):
         _refuse(key, offered.get(key), pinned[key])
@@ -101,8 +99,8 @@ def enforce(session: Session, agent: int, given: Mapping[str, Any]) -> None:
 
 def check_total(session: Session, history: Ledger, given: Mapping[str, Any]) -> None:
     """An agent's budget is for its logs, so what earlier runs spent on them counts."""
-    terms = own_terms(given).privacy
-    for name, allowance in session.allowances.items() if terms.dp != "none" else ():
+    terms = (config := own_terms(given)).privacy
+    for name, allowance in session.allowances.items() if mode_of(config).has_noise else ():
         if not any(earlier := history.carried(name)):
             continue
         total = compose([earlier, allowance.cost(allowance.limit)])

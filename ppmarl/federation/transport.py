@@ -7,7 +7,7 @@ from typing import cast
 from ppmarl.errors import PeerError
 from ppmarl.federation.control import Control, Done, Leaving, Sealed, read_control
 from ppmarl.federation.faults import FederationError, Setback
-from ppmarl.federation.links import Event, Link, Listener, Switchboard
+from ppmarl.federation.links import Connection, Event, Listener, Switchboard
 from ppmarl.federation.sealing import Sealer
 from ppmarl.protocol.party import COORDINATOR
 from ppmarl.protocol.wire import Envelope, kind_of
@@ -35,7 +35,7 @@ class Transport:
     def __init__(
         self,
         board: Switchboard,
-        links: Collection[Link],
+        links: Collection[Connection],
         silence: float,
         on_stranger: Callable[[Event], object] = lambda event: None,
     ) -> None:

@@ -8,7 +8,7 @@ from ppmarl.errors import PeerError, TaskError
 from ppmarl.federation.control import Finished, Start, Welcome
 from ppmarl.federation.defaults import WORLD_ADDRESS, Endpoints, Timing
 from ppmarl.federation.faults import FederationError, Setback
-from ppmarl.federation.links import Change, Event, Link, Listener, log
+from ppmarl.federation.links import Change, Connection, Event, Listener, log
 from ppmarl.federation.monitor import Monitor
 from ppmarl.federation.roster import read_identity
 from ppmarl.federation.site import Site
@@ -57,7 +57,7 @@ def run_world(
 class _Host:
     def __init__(self, site: Site, board: Listener, task: Task, given: dict[str, Any]) -> None:
         self.site, self.board, self._task, self._given = site, board, task, given
-        self._starts: dict[Link, Start] = {}
+        self._starts: dict[Connection, Start] = {}
 
     def _greet(self, event: Event) -> None:
         link = event.link
@@ -74,7 +74,7 @@ class _Host:
             if isinstance(fault, PeerError):
                 self.board.refuse(link, str(fault))
 
-    def _gather(self) -> tuple[Start, list[Link]]:
+    def _gather(self) -> tuple[Start, list[Connection]]:
         """A start counts once every agent in it has brought it, and they are no tiny few."""
         agents = range(len(self._task.spec.agents))
         while True:

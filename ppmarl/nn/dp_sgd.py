@@ -41,7 +41,8 @@ class PrivateTrainable(Trainable):
     ) -> None:
         super().__init__(module, device, settings)
         self.clipping, self.steps = clipping, 0
-        """`steps` counts its noised gradients."""
+        self.latest = torch.zeros_like(self.weights)
+        """The last of its `steps` noised gradients."""
         self._layers = [
             layer
             for layer in module.modules()
@@ -134,4 +135,6 @@ class PrivateTrainable(Trainable):
         self.steps += 1
         draws = randomness.normal(_NOISE_DRAWS * len(total)).reshape(_NOISE_DRAWS, -1)
         noise = total.new_tensor(draws.sum(axis=0) / _NOISE_DRAWS**0.5)
-        return (total + clipping.multiplier * clipping.norm * noise) / clipping.expected_episodes
+        noised = total + clipping.multiplier * clipping.norm * noise
+        self.latest = noised / clipping.expected_episodes
+        return self.latest.clone()

@@ -22,7 +22,7 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
 
 def first_scaled(module: nn.Module, factor: float) -> nn.Module:
     """A small first layer makes the features grow from the data, and not from its random start."""
-    next(module.parameters()).detach().mul_(factor)
+    next(x for x in module.parameters() if x.numel() > 1 and x.any()).detach().mul_(factor)
     return module
 
 

@@ -13,7 +13,9 @@ _ENDING = -1
 """The moment of an episode's last step. Any other's is its number in the episode."""
 _LEAST_STRATUM = 16
 _USUAL = 20
-"""A reward this many times further from the median than most is rare."""
+"""A reward this many times further from the median than most is rare. Where most are equal, any
+other is rare, and one so far beyond those is of a third kind."""
+_OUTLIER = 5  # Standard deviations.
 _DITHER = 0.25
 _NO_ROWS = {"names": np.zeros(0, np.uint64), "raw": np.zeros(0), "covered": np.zeros(0)}
 """Logged rows' names, their rewards (NaN if unknown), and those rewards under cover."""
@@ -58,13 +60,14 @@ class Cover(RawRewards):
         strata = _Groups(pool, _strata(moments, offsets > 0))
         decoys = strata.draw(fresh)
         # The dither keeps rewards that take few values from being decoded.
-        dither = _DITHER * strata.deviations(fresh) * randomness.normal(len(fresh))
-        noise: Array = strata.centred(decoys) + dither
+        dither = _DITHER * strata.deviations[fresh] * randomness.normal(len(fresh))
+        noise: Array = strata.centred[decoys] + dither
         # A usual decoy hides nothing of a rare reward's size, so each then gets one of its kind.
-        rare = offsets > _USUAL * np.median(offsets)
+        usual = [np.median(x) for x in (offsets, offsets[offsets > 0]) if len(x)]
+        rare = np.searchsorted(_USUAL * np.array(usual), offsets)
         if (unlike := rare[fresh] != rare[decoys]).any():
-            kinds = _Groups(pool, 2 * strata.labels + rare)
-            noise[unlike] += sum(kinds.centred(kinds.draw(x[unlike])) for x in (fresh, decoys))
+            kinds = _Groups(pool, 3 * strata.labels + rare)
+            noise[unlike] += sum(kinds.centred[kinds.draw(x[unlike])] for x in (fresh, decoys))
         return noise
 
     def _as_before(self, names: Array, raw: Array, covered: Array) -> Array:
@@ -107,16 +110,25 @@ def _strata(moments: Array, telling: Array) -> Array:
 
 
 class _Groups:
-    """Values in groups. Each method takes places among the values."""
+    """Values in groups, with each one's offset from its group's mean, and that group's spread."""
 
     def __init__(self, values: Array, labels: Array) -> None:
         self.labels, self._order = labels, np.argsort(labels, kind="stable")
         self._sizes = np.bincount(labels)
         self._starts = np.cumsum(self._sizes) - self._sizes
-        self._centred = values - self._means(values)[labels]
+        offsets = values - self._means(values, np.ones(len(values)))
+        # An outlier's share of the mean is spread over all groups, and it has none in the dither.
+        inliers = offsets**2 <= _OUTLIER**2 * self._means(offsets**2, np.ones(len(values)))
+        offsets = values - self._means(values, inliers)
+        self.centred, self.deviations = (
+            offsets - offsets.mean(),
+            self._means(offsets**2, inliers) ** 0.5,
+        )
 
-    def _means(self, values: Array) -> Array:
-        means: Array = np.bincount(self.labels, values) / np.maximum(self._sizes, 1)
+    def _means(self, values: Array, counted: Array) -> Array:
+        """Of each one's group."""
+        totals, counts = (np.bincount(self.labels, x) for x in (values * counted, counted))
+        means: Array = (totals / np.maximum(counts, 1))[self.labels]
         return means
 
     def draw(self, places: Array) -> Array:
@@ -125,11 +137,3 @@ class _Groups:
         offsets = (randomness.uniform(len(places)) * self._sizes[labels]).astype(np.int64)
         drawn: Array = self._order[self._starts[labels] + offsets]
         return drawn
-
-    def centred(self, places: Array) -> Array:
-        centred: Array = self._centred[places]
-        return centred
-
-    def deviations(self, places: Array) -> Array:
-        deviations: Array = np.sqrt(self._means(self._centred**2))[self.labels[places]]
-        return deviations

@@ -73,6 +73,16 @@ class Ledger:
         """Of so many uses, together with what is carried."""
         return compose([self.allowances[name].cost(uses), self.carried(name)])
 
+    @property
+    def samples(self) -> int:
+        """Of DP-SGD, paid for so far."""
+        return self.uses.get("sgd", 0)
+
+    @property
+    def exhausted(self) -> bool:
+        """It can pay for no further update."""
+        return "sgd" in self.allowances and not self.can_afford("sgd")
+
     def can_afford(self, name: str) -> bool:
         allowance = self.allowances[name]
         return allowance.rolling or self.uses[name] < allowance.limit
@@ -93,7 +103,7 @@ class Ledger:
         before = self.fewest, dict(self.uses)
         self.fewest = members if self.fewest is None else min(self.fewest, members)
         if "sgd" in self.uses:
-            self.uses["sgd"] = max(self.uses["sgd"], samples)
+            self.uses["sgd"] = max(self.samples, samples)
         if before[0] is not None and before != (self.fewest, self.uses):  # A new run saves it next.
             self.save()
 

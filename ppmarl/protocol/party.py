@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from ppmarl.arrays import Array, State
 from ppmarl.errors import PeerError, SchemeError
 from ppmarl.protocol.messages import MESSAGES, EvaluationKey, Message
+from ppmarl.protocol.observer import Observer
 from ppmarl.protocol.wire import Envelope, Frame, Kinds, read_frame, write_frame
 
 Result = TypeVar("Result")
@@ -32,6 +33,7 @@ class Party:
         self.waiting_for: str | None = None
         self.learning: AbstractContextManager[object] = nullcontext()
         """Entered around work on networks, so that a driver can time the exchange apart."""
+        self.observer = Observer()
         self.key_ids: dict[str, bytes] = {}
         self.beside: set[str] = set()
         """Peers in this process that take its messages as they are: the world, or its agents."""

@@ -10,6 +10,7 @@ import numpy as np
 from ppmarl import randomness
 from ppmarl.config import Config
 from ppmarl.privacy.ledger import Allowance
+from ppmarl.privacy.modes import Mode, mode_of
 from ppmarl.protocol.messages import MESSAGES
 from ppmarl.protocol.wire import Kinds
 from ppmarl.robust import quorum_size
@@ -60,9 +61,19 @@ class Session:
         return [agent_address(index) for index in range(len(self.task.agents))]
 
     @property
+    def mode(self) -> Mode:
+        return mode_of(self.config)
+
+    @property
     def repeatable(self) -> bool:
         """With nothing to protect, the seed may choose the episodes, exploration and rows."""
-        return not self.scheme.security_bits and self.config.privacy.dp == "none"
+        return not self.scheme.security_bits and not self.mode.has_noise
+
+    @property
+    def most_samples(self) -> int | None:
+        """What DP-SGD can spend in all, where no new episodes arrive."""
+        allowance = self.allowances.get("sgd")
+        return allowance.limit if allowance and not allowance.rolling else None
 
     def team_of(self, agent: int) -> tuple[int, ...]:
         """The indices of the agents in this one's team, its own included."""

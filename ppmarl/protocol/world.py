@@ -49,7 +49,8 @@ class World(Party):
         scores: list[float] = []
         for _ in range(steps):
             actions = yield from self.ask(*self.simulator.observe(), self._starting)
-            step = self.simulator.step(actions)
+            self.observer.acting(actions)
+            step = self.observer.stepped(self.simulator.step(actions))
             rewards = np.array(step.rewards, float)
             for team in self._sharing:
                 rewards[team] = rewards[team].mean(axis=0)

@@ -53,6 +53,7 @@ def export(
     *,
     out: str | Path | None = None,
     actor_module: ModuleSource = None,
+    algo: str | type | None = None,
     best: bool = False,
 ) -> dict[str, Path]:
     """Write `out/agent_N.onnx` for each agent in the folder, by default under `path/onnx`.
@@ -64,7 +65,7 @@ def export(
     """
     if importlib.util.find_spec("onnxscript") is None:
         raise ConfigError("export needs its extra: pip install '.[onnx]'")
-    policy = load_policy(path, actor_module=actor_module, best=best)
+    policy = load_policy(path, actor_module=actor_module, algo=algo, best=best)
     if any(isinstance(actor.network, FederatedQ) for actor in policy.actors.values()):
         raise ConfigError(
             "a FedQ agent needs its teammates' values to act, so it has no actor to export"

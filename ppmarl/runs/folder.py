@@ -51,6 +51,8 @@ class Manifest(Struct, frozen=True):
     format: int = FORMAT
     inherited: tuple[str, ...] = ()
     """The agents whose networks came from an earlier run."""
+    acts_as: str | None = None
+    """A built-in algorithm whose actors are the same, for opening a policy without its own."""
 
 
 @contextmanager

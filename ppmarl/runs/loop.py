@@ -267,7 +267,7 @@ class Training:
         torch.default_generator.manual_seed(seed % 2**63)
 
     def _can_afford_more(self) -> bool:
-        return all("sgd" not in x.allowances or x.can_afford("sgd") for x in self.ledgers)
+        return not any(ledger.exhausted for ledger in self.ledgers)
 
     def _progress(self) -> Progress:
         world, sent = self.parties.world, self.parties.meter.traffic["training"].total()

@@ -11,6 +11,7 @@ from ppmarl.privacy.history import Steps
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.protocol.session import Session, agent_index
 from ppmarl.team.critics import CriticSettings
+from ppmarl.team.outliers import Outliers
 from ppmarl.team.reward_scale import VALUE_RANGE, RewardScale
 
 _PAID_ALIKE = ("drone", "iov")
@@ -48,6 +49,7 @@ def checkpoint_from_2(state: State) -> State:
     if "pool" in (cover := state["rewards"]):  # Its rewards count as of an episode's first step.
         moments, ages = np.zeros(len(cover["pool"]), np.int64), np.zeros(0, np.int64)
         cover |= {"moments": moments, "ages": ages}
+    cover["outliers"] = Outliers(0).state_dict()
     scale = state["learner"]["rewards"]
     scale |= {"unit": scale.pop("headroom"), "team_spread": scale["spread"], "need": 0.0}
     return state

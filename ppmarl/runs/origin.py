@@ -17,9 +17,10 @@ from ppmarl.config import Config
 from ppmarl.errors import ConfigError
 from ppmarl.privacy.history import EarlierRun, Steps, on_same_rows
 from ppmarl.privacy.ledger import Ledger
+from ppmarl.privacy.modes import MODES
 from ppmarl.protocol.party import COORDINATOR
 from ppmarl.protocol.session import Session, agent_address
-from ppmarl.runs.algorithms import configure, keys_used, load_algorithm
+from ppmarl.runs.algorithms import configure, keys_used, load_algorithm, load_stored
 from ppmarl.runs.folder import SITES, Manifest, RunFolder
 from ppmarl.runs.migrations import checkpoint_from_1, cover_from_2
 from ppmarl.simulation.simulator import TaskSpec
@@ -32,7 +33,6 @@ _CRITIC_KEYS = ("critic", "rank", "critic_hidden")
 _LEARNED = ("shift", "scale", "clamps", "moments", "average")
 """In a learner's state, beside its networks."""
 _WEIGHTS = ("online.", "target.")
-_END_TO_END = ("reward", "sgd")
 
 
 class Origin:
@@ -51,9 +51,13 @@ class Origin:
             raise self._refusal("it has trained nothing yet")
         return manifest
 
+    @property
+    def _algorithm(self) -> Algorithm:
+        return load_stored(self.manifest.config["algo"], self.manifest.acts_as)
+
     @cached_property
     def _config(self) -> Config:
-        return configure(load_algorithm(self.manifest.config["algo"]), self.manifest.config, {})
+        return configure(self._algorithm, self.manifest.config, {})
 
     def _refusal(self, cause: str) -> ConfigError:
         return ConfigError(f"cannot start from {self.path}: {cause}")
@@ -100,7 +104,7 @@ class Origin:
         if not manifest.task.logged_steps:
             return ledger.earlier
         [team] = (team for team in manifest.teams if names.index(name) in team)
-        members = _summing(load_algorithm(self._config.run.algo), manifest.task, team)
+        members = _summing(self._algorithm, manifest.task, team)
         costs = {key: x.cost(x.limit) for key, x in ledger.allowances.items()}
         return [*ledger.earlier, EarlierRun(ledger.steps, members, self._config.privacy.dp, costs)]
 
@@ -113,7 +117,7 @@ class Origin:
         members = _summing(algorithm, session.task, session.team_of(index))
         remedy = "or give it new logs, with step ids after the earlier ones"
         for run in on_same_rows(ledger.earlier, steps):
-            if run.dp != dp and (run.dp in _END_TO_END or dp in _END_TO_END):
+            if run.dp != dp and (MODES[run.dp].end_to_end or session.mode.end_to_end):
                 raise self._refusal(
                     f"{name}'s logs were trained on under dp {run.dp}, and no guarantee holds "
                     f"for them together with dp {dp}; keep --dp {run.dp}, {remedy}"
@@ -139,7 +143,7 @@ class Origin:
     def hand_to_agent(self, agent: Agent) -> None:
         learner, name = agent.learner, agent.spec.name
         whole = self._state(self._address(name), agent.session)
-        agent.privacy.rewards.drawn = self._cover(whole, agent)
+        agent.signal.noise.drawn = self._cover(whole, agent)
         earlier, state = whole["learner"], learner.state_dict()
         for key, own in state.items():
             theirs = earlier.get(key)

@@ -16,10 +16,20 @@ from ppmarl.algorithms import Algorithm
 from ppmarl.config import Config, RunSettings, as_stored, given_settings
 from ppmarl.errors import ConfigError, SchemeError
 from ppmarl.nn.architecture import DEFAULT_NETWORK, Architecture, NetworkSettings
+from ppmarl.presets import Sourced
 from ppmarl.privacy.ledger import Ledger
+from ppmarl.privacy.modes import mode_of
 from ppmarl.protocol.messages import MESSAGES
 from ppmarl.protocol.session import Session
-from ppmarl.runs.algorithms import check_given, configure, default_algorithm, load_algorithm
+from ppmarl.runs.algorithms import (
+    allow,
+    check_given,
+    configure,
+    default_algorithm,
+    load_algorithm,
+    load_stored,
+    stand_in,
+)
 from ppmarl.runs.budgets import within_steps
 from ppmarl.runs.folder import Manifest, RunFolder
 from ppmarl.runs.origin import Origin, check_twins
@@ -47,6 +57,33 @@ class Plan:
     session: Session
     architecture: Architecture
     origin: Origin | None = None
+
+    def sources(self, given: Mapping[str, Any]) -> dict[str, str]:
+        """Where each setting's value came from, for a user who has `given` these."""
+        config, usual = self.session.config, Config(self.algorithm.settings, {}).flat()
+        defaults = Sourced(self.algorithm.defaults(self.task, {**given, "algo": config.run.algo}))
+        stored, sources = as_stored(defaults), {}
+        earlier = self.origin.settings({}) if self.origin else {}
+        for key, value in config.flat().items():
+            if key in given or key in self.algorithm.fixed:
+                sources[key] = "given" if key in given else f"fixed by algo {config.run.algo}"
+            elif self.manifest.checkpoint or key in earlier:
+                sources[key] = "the earlier run"
+            elif value == stored.get(key, usual.get(key)):
+                sources[key] = defaults.sources.get(key, "the general default")
+            else:
+                sources[key] = "fitted to the task and the budget"
+        return sources
+
+    def ignored(self, given: Mapping[str, Any]) -> dict[str, str]:
+        """Of the keys `given`, those that differ from the default to no effect, and their need."""
+        flat, usual = self.session.config.flat(), Config(self.algorithm.settings, {}).flat()
+        needs = self.algorithm.ignored(self.session.config, self.task.spec)
+        rest = {key: x for key, x in flat.items() if key not in needs}
+        usual |= as_stored(self.algorithm.defaults(self.task, rest))
+        return {
+            key: needs[key] for key in given if key in needs and flat.get(key) != usual.get(key)
+        }
 
     def inherited_by(self, heirs: tuple[str, ...]) -> "Plan":
         """In which these agents start with the networks of an earlier run."""
@@ -76,6 +113,7 @@ def make_plan(
     origin: Origin | None = None,
 ) -> Plan:
     given = given_settings(settings, config_file)
+    given |= {"algo": allow(given["algo"])} if "algo" in given else {}
     stored = resumed.read_manifest() if resumed else None
     given = origin.settings(given) if origin and not stored else given
     check_given({"algo": stored.config["algo"]} | given if stored else given)
@@ -107,6 +145,11 @@ def make_plan(
     by_object = scheme is not None
     scheme = scheme or load_scheme(config.team.scheme, config.team.scheme_args)
     _check_scheme_suits(scheme, config)
+    if task.replays_people and mode_of(config).end_to_end:
+        raise ConfigError(
+            f"dp {config.privacy.dp} would guarantee nothing for a trace: it covers one episode or "
+            "reward, and training replays each vehicle in many; leave dp out"
+        )
     _check_run(config.run, task)
     sources = {key: functions.get(key, given.get(key)) for key in _MODULE_KEYS}
     architecture = make_architecture(config, task.spec.name, sources)
@@ -115,7 +158,9 @@ def make_plan(
     else:
         teams = _teams(task, config)
         allowances = algorithm.allowances(config, task.spec, teams)
-        manifest = Manifest(config.flat(), task.spec, teams, allowances)
+        manifest = Manifest(
+            config.flat(), task.spec, teams, allowances, acts_as=stand_in(algorithm)
+        )
     messages = (*MESSAGES, *algorithm.messages)
     session = Session(
         config, task.spec, manifest.teams, scheme, manifest.allowances, messages, functions,
@@ -132,8 +177,13 @@ def make_plan(
     return Plan(task, algorithm, manifest, session, architecture, origin)
 
 
+def refuse_ignored(needs: Mapping[str, str]) -> None:
+    for key, need in needs.items():
+        raise ConfigError(f"{key} would have no effect, as it needs {need}; leave it out")
+
+
 def stored_config(manifest: Manifest) -> tuple[Algorithm, Config]:
-    algorithm = load_algorithm(manifest.config["algo"])
+    algorithm = load_stored(manifest.config["algo"], manifest.acts_as)
     return algorithm, configure(algorithm, manifest.config, {})
 
 
@@ -229,7 +279,7 @@ def _check_scheme_suits(scheme: Scheme, config: Config) -> None:
             f"scheme {scheme.name} cannot run the {critic} critic; "
             f"use --critic {' or '.join(possible)}, or --scheme ckks"
         )
-    if config.privacy.dp == "sgd" and not scheme.security_bits:
+    if mode_of(config).samples_episodes and not scheme.security_bits:
         raise ConfigError(
             f"dp sgd with scheme {scheme.name} would guarantee nothing, "
             "as the coordinator would read raw q-values; use --scheme ckks"
@@ -249,5 +299,5 @@ def _check_run(run: RunSettings, task: Task) -> None:
 def _teams(task: Task, config: Config) -> Teams:
     if config.run.teams:
         return named_teams(task.spec.names, config.run.teams)
-    task.check_one_team(play=not config.privacy.end_to_end)
+    task.check_one_team(play=not mode_of(config).end_to_end)
     return (tuple(range(len(task.spec.agents))),)

@@ -14,6 +14,7 @@ from ppmarl.errors import ConfigError, RunFolderError, TaskError
 from ppmarl.nn.actor import Acting, Actor
 from ppmarl.nn.networks import FederatedQ
 from ppmarl.protocol.session import agent_address
+from ppmarl.runs.algorithms import allow
 from ppmarl.runs.folder import RunFolder
 from ppmarl.runs.planning import make_architecture, stored_config
 from ppmarl.simulation.masks import MASK_KEY, find_mask
@@ -129,6 +130,7 @@ def load_policy(
     *,
     agents: Iterable[Any] | None = None,
     actor_module: ModuleSource = None,
+    algo: Any = None,
     best: bool = False,
 ) -> Policy:
     """Load every agent's actor, or only those of `agents`, from a run folder.
@@ -136,7 +138,9 @@ def load_policy(
     A federation's agent has only its own in its folder, and gets that one.
     It is the latest or, with `best`, the one that scored highest under `eval_every`.
     A run trained with its own `actor_module` needs it again: a folder never decides what runs.
+    So does one whose own `algo` has its own kind of actor.
     """
+    allow(algo)
     folder = RunFolder(path)
     manifest = folder.read_manifest()
     (algorithm, config), task = stored_config(manifest), manifest.task

@@ -8,7 +8,6 @@ from typing import Literal
 from msgspec import Struct
 
 from ppmarl.algorithms import Disclosures
-from ppmarl.algorithms.mechanisms import needs_cover
 from ppmarl.privacy.history import compose
 from ppmarl.privacy.incidents import Incident, describe
 from ppmarl.privacy.ledger import Ledger
@@ -17,6 +16,7 @@ from ppmarl.runs.planning import Plan
 from ppmarl.team.claims import Claims, on_liars, scheme_claims
 from ppmarl.team.critics import CriticSettings
 from ppmarl.team.reward_scale import RewardScale
+from ppmarl.team.signal import on_rewards
 
 Kind = Literal["computational", "conditional", "end-to-end"]
 _MEANINGS: dict[Kind, str] = {
@@ -114,15 +114,9 @@ def _fewest_members(session: Session, ledgers: Sequence[Ledger] | None) -> int:
 
 
 def _assumptions(session: Session, federated: bool) -> list[str]:
-    assumes, privacy = [], session.config.privacy
+    assumes = list(session.mode.assumes)
     if session.allowances:
-        assumes.append("For differential privacy, every party follows the protocol.")
-    if privacy.dp == "sgd":
-        assumes.append(
-            "Neighbouring data sets differ in one having a blank where the other has an episode."
-        )
-    if privacy.end_to_end:
-        assumes.append("The task's spaces, teams, bounds and number of episodes are public.")
+        assumes.insert(0, "For differential privacy, every party follows the protocol.")
     if federated:
         assumes.append("The roster is genuine, and each party's private key is its own alone.")
     else:
@@ -134,23 +128,10 @@ def _in_training(plan: Plan, disclosures: Disclosures) -> list[str]:
     session, gaps = plan.session, list(disclosures.revealed)
     if disclosures.encrypted is None:
         return gaps
+    if plan.algorithm.sums_rewards:
+        gaps += on_rewards(session)
     if not session.scheme.security_bits:
         gaps.insert(0, "Nothing is encrypted: the coordinator reads all that each agent sends.")
-    if plan.algorithm.sums_rewards and any(needs_cover(session, team) for team in session.teams):
-        gaps.append(
-            "Each reward is summed only with a decoy added, so what teammates read explains at "
-            "most half of its variance. That is no differential privacy: it does not hide that a "
-            "rare, large reward was paid, nor a reward's average over many similar steps."
-            + " Logs that another run sums too keep their decoys only if it starts --from this one."
-            * bool(session.task.logged_steps)
-        )
-    elif plan.algorithm.sums_rewards and session.config.rewards.shared_reward:
-        gaps.append("Rewards are declared to be shared, so nothing hides them from teammates.")
-    if plan.algorithm.sums_rewards and max(map(len, session.teams)) > 1:
-        gaps.append(
-            "A teammate who can watch an agent's observations and actions can work out its reward "
-            "function."
-        )
     if RewardScale(session.config, 0).measured:
         gaps.append(
             "Teammates learn the size of each other's rewards and values, as powers of two."
@@ -163,31 +144,12 @@ def _in_training(plan: Plan, disclosures: Disclosures) -> list[str]:
 
 
 def _of_privacy(session: Session) -> list[str]:
-    dp, gaps = session.config.privacy.dp, []
+    gaps = []
     if not session.allowances:
-        gaps.append("No differential privacy was applied, whatever epsilon the settings show.")
-    if session.config[CriticSettings].releases and dp == "none":
+        gaps.append("No differential privacy was applied.")
+    if session.config[CriticSettings].releases and not session.mode.has_noise:
         gaps.append("The coordinator reads losses and gradients with no privacy guarantee.")
-    if dp == "reward":
-        gaps.append(
-            "Observations and actions have no noise. Where the reward follows from them, as in "
-            "the drone task, noising it hides nothing; nor does it from an agent that is paid the "
-            "same reward. Rewards of several steps add their epsilons"
-            + ", as do those of several agents that one event decides"
-            * session.allowances[dp].per_member
-            + "."
-        )
-    if dp == "sgd":
-        return [
-            *gaps,
-            "DP-SGD gives no guarantee against teammates. An episode's effect on later episodes "
-            "through the world is not counted, and someone who appears in several episodes has a "
-            "weaker guarantee.",
-        ]
-    return [
-        *gaps,
-        "Policies and their input scaling are trained on raw observations, and may leak them.",
-    ]
+    return [*gaps, *session.mode.gaps]
 
 
 def _of_earlier_runs(plan: Plan, has_ledgers: bool) -> list[str]:

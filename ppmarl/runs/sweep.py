@@ -12,18 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
 from ppmarl.protocol.party import WORLD
 from ppmarl.runs.algorithms import settings_for
 from ppmarl.runs.fingerprint import DATA, Fingerprints
-from ppmarl.runs.folder import exclusively
+from ppmarl.runs.folder import RunFolder, exclusively
 from ppmarl.runs.metrics import read_curve
-from ppmarl.runs.planning import make_plan
+from ppmarl.runs.planning import make_plan, refuse_ignored
 from ppmarl.runs.pools import Workers, in_parallel
 from ppmarl.runs.private import PrivateFolder
 from ppmarl.runs.results import Outcome, Results, Summary
 from ppmarl.runs.tasks import EnvSource
-from ppmarl.runs.training import train
+from ppmarl.runs.training import Run, run_in
 
 RunKey = tuple[Any, ...]
 _MOST_RUNS = 10_000
@@ -54,14 +55,20 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 def finish_run(env: str, out: Path, settings: Mapping[str, Any]) -> Summary:
     """The summary of the run in `out`, after starting it or resuming it with these settings."""
-    return train(env, out=out, resume=True, **settings).summary
+    return _finish(env, out, settings).summary
+
+
+def _finish(env: EnvSource, out: Path, settings: Mapping[str, Any]) -> Run:
+    own = {key: x for key, x in settings.items() if key not in ("config", "start_from")}
+    given = given_settings(own, settings.get("config"))
+    return run_in(RunFolder(out), env, given, start_from=settings.get("start_from"))
 
 
 def _finish_for_sharing(
     env: EnvSource, out: Path, settings: Mapping[str, Any], curves: bool
 ) -> Outcome | PpmarlError:
     try:
-        run = train(env, out=out, resume=True, **settings)
+        run = _finish(env, out, settings)
     except PpmarlError as error:
         return error
     summary = run.summary | ({"curve": _coarse_curve(run.path / WORLD)} if curves else {})
@@ -155,14 +162,18 @@ def sweep_grid(
         raise ConfigError("a sweep varies the seed itself; say how many with --seeds")
     if not 1 <= (count := seeds * math.prod(map(len, varied.values()))) <= _MOST_RUNS:
         raise ConfigError(f"a sweep has from 1 to {_MOST_RUNS:,} runs, and this has {count:,}")
-    checked = []
+    checked, ignored, heeded = [], dict[str, str](), set[str]()
     for values in itertools.product(*varied.values()):
         point = dict(zip(varied, values, strict=True))
         given = _with_changes(settings, point)
         if "algo" in varied:
             given = settings_for(given["algo"], given, varied["algo"])
         plan = make_plan(env, given)  # Finds bad settings before anything is written.
+        ignored |= plan.ignored(given)
+        heeded |= {*given} - {*plan.algorithm.ignored(plan.session.config, plan.task.spec)}
         checked.append((point, given, plan.session.config.run.seed, plan.task.public_arguments))
+    if not out.exists():  # What was accepted once stays open.
+        refuse_ignored({key: need for key, need in ignored.items() if key not in heeded})
     points = {}
     runs: dict[RunKey, tuple[str, Mapping[str, Any]]] = {}
     for point, given, first, public in checked:

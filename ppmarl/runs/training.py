@@ -16,7 +16,7 @@ from ppmarl.runs.interrupts import deferred_interrupt
 from ppmarl.runs.loop import Training
 from ppmarl.runs.metrics import Progress
 from ppmarl.runs.origin import Origin
-from ppmarl.runs.planning import Plan, make_plan
+from ppmarl.runs.planning import Plan, make_plan, refuse_ignored
 from ppmarl.runs.policy import Policy, make_policy, torch_threads
 from ppmarl.runs.statement import Statement
 from ppmarl.runs.tasks import EnvSource
@@ -54,17 +54,47 @@ def train(
     `planned` is called before training, and `progress` after each update.
     Ctrl-C saves a checkpoint and then raises `KeyboardInterrupt`.
     """
-    started = cpu_seconds()
     if resume and out is None:
         raise ConfigError("resume needs out, the folder of the run to continue")
+    given = given_settings(settings, config)
+
+    def check(plan: Plan) -> None:
+        if not plan.manifest.checkpoint:
+            refuse_ignored(plan.ignored(given))
+        if planned:
+            planned(plan)
+
     folder = RunFolder(out if out is not None else new_folder_name(env))
+    return run_in(folder, env, given, resume, start_from, progress, check)
+
+
+def plan_run(
+    folder: RunFolder | None,
+    env: EnvSource,
+    given: Mapping[str, Any],
+    start_from: str | Path | None,
+) -> Plan:
+    """Of a new run, or of the one in `folder`. It writes nothing."""
+    resumed = folder if folder and folder.holds_run else None
+    origin = Origin(start_from) if start_from else None
+    return _with_heirs(make_plan(env, given, None, resumed, origin), given)
+
+
+def run_in(
+    folder: RunFolder,
+    env: EnvSource,
+    given: Mapping[str, Any],
+    resume: bool = True,
+    start_from: str | Path | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    planned: Callable[[Plan], None] = lambda plan: None,
+) -> Run:
+    """As one of several runs, which may be given settings that only the others use."""
+    started = cpu_seconds()
     with _within_memory(), ExitStack() as stack:
         if resuming := folder.holds_run:
             stack.enter_context(folder.claimed(resume=resume))
-        origin, given = Origin(start_from) if start_from else None, given_settings(settings, config)
-        plan = _with_heirs(make_plan(env, given, None, folder if resuming else None, origin), given)
-        if planned:
-            planned(plan)
+        planned(plan := plan_run(folder, env, given, start_from))
         stack.enter_context(own_torch_state(plan.session.config.run.threads))
         training = Training(plan, folder, started, stack)
         training.parties.set_up()

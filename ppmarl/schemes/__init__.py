@@ -13,8 +13,11 @@ from ppmarl.schemes.base import (
 )
 from ppmarl.schemes.conformance import ConformanceError, check_scheme
 from ppmarl.schemes.fixed_point import FixedPoint
-from ppmarl.schemes.membership import Exchange, Key, KeyAgreement, Member, Protection
+from ppmarl.schemes.membership import Exchange, Key, KeyAgreement, MemberSecrets, Protection
 from ppmarl.schemes.registry import load_scheme, scheme_names
+
+Member = MemberSecrets
+"""What a scheme's `agree` is given, under the name that plug-ins import."""
 
 __all__ = [
     "Capability",
@@ -28,6 +31,7 @@ __all__ = [
     "KeyHolder",
     "Keys",
     "Member",
+    "MemberSecrets",
     "Protection",
     "Scheme",
     "SchemeError",

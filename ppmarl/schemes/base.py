@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from msgspec import msgpack
 
 from ppmarl.arrays import Array
 from ppmarl.errors import SchemeError
-from ppmarl.schemes.membership import Exchange, Key, KeyAgreement, Member, Protection
+from ppmarl.schemes.membership import Exchange, Key, KeyAgreement, MemberSecrets, Protection
 
 Ciphertext = TypeVar("Ciphertext")
 REPLY_NOISE = 1e-4
@@ -84,11 +84,18 @@ class Keys(NamedTuple):
     """One for each key holder. They may all be the same."""
 
 
-class KeyHolder(ABC):
-    """An agent's side. Inputs reach it already checked against the workload."""
-
+class Role:
     exchange: Exchange
     """The round, label, sender and members of the call at hand. It is set before each call."""
+
+    def on(self, exchange: Exchange) -> Self:
+        """For ppmarl's own use, as in `holder.on(exchange).encrypt(values)`."""
+        self.exchange = exchange
+        return self
+
+
+class KeyHolder(Role, ABC):
+    """An agent's side. Inputs reach it already checked, and `self.exchange` says whose they are."""
 
     @abstractmethod
     def encrypt(self, values: Array) -> bytes:
@@ -107,11 +114,11 @@ class KeyHolder(ABC):
         return self.decrypt(reply)
 
 
-class Evaluator(ABC, Generic[Ciphertext]):
-    """The coordinator's side, built from public bytes alone. No operation changes an operand."""
+class Evaluator(Role, ABC, Generic[Ciphertext]):
+    """The coordinator's side, built from public bytes alone. No operation changes an operand.
 
-    exchange: Exchange
-    """As a key holder's. It is set before each `load`, `reply` and `reply_sums`."""
+    `self.exchange` is set before each `load`, `reply` and `reply_sums`.
+    """
 
     @abstractmethod
     def load(self, upload: bytes, rows: int) -> Ciphertext:
@@ -188,7 +195,7 @@ class Scheme(ABC):
         """Make fresh keys. Raise `SchemeError` if the workload's bounds cannot be held."""
         raise NotImplementedError(f"scheme {self.name} must define generate or agree")
 
-    def agree(self, workload: Workload, member: Member) -> KeyAgreement:
+    def agree(self, workload: Workload, member: MemberSecrets) -> KeyAgreement:
         """One member's part in making a key. By default the first deals out `generate`'s.
 
         Where all should get one secret, they check that they did: a member with another would

@@ -3,16 +3,17 @@
 import functools
 import hashlib
 import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ppmarl.arrays import Array
 from ppmarl.errors import SchemeError
-from ppmarl.schemes.base import Evaluator, Scheme, Term, Workload
+from ppmarl.schemes.base import Scheme, Term, Workload
 from ppmarl.schemes.masking import MaskedEvaluator
 from ppmarl.schemes.membership import Exchange
 
@@ -45,6 +46,7 @@ class GuardedKey:
             self.holder = scheme.key_holder(workload, public, secret)
         self._workload, self._scheme = workload, scheme
         self._round, self._labels = 0, set[str]()
+        self.calls = Counter[str]()
 
     def encrypt(self, values: Array, exchange: Exchange) -> bytes:
         if not np.isfinite(values).all():
@@ -57,14 +59,14 @@ class GuardedKey:
         if exchange.round < self._round or exchange.label in self._labels:
             raise SchemeError(f"{exchange} was used before, and its masks would be the same")
         self._labels.add(exchange.label)
-        self.holder.exchange = exchange
+        self.calls["encrypt"] += 1
         with scheme_errors(f"scheme {self._scheme.name} cannot encrypt"):
-            return self.holder.encrypt(np.asarray(values, dtype=float))
+            return self.holder.on(exchange).encrypt(np.asarray(values, dtype=float))
 
     def share(self, reply: bytes, exchange: Exchange) -> bytes:
-        self.holder.exchange = exchange
+        self.calls["share"] += 1
         with scheme_errors("a reply was refused"):
-            return self.holder.share(reply)
+            return self.holder.on(exchange).share(reply)
 
     def decrypt(
         self,
@@ -75,9 +77,9 @@ class GuardedKey:
         shares: Sequence[bytes] = (),
     ) -> Array:
         """`shares` are a quorum's, where the scheme's is above one."""
-        self.holder.exchange = exchange
+        self.calls["decrypt"] += 1
         with scheme_errors("a reply was refused"):
-            values = self.holder.combine(reply, shares)
+            values = self.holder.on(exchange).combine(reply, shares)
         if values.shape != shape:
             raise SchemeError(f"a reply holds {values.shape} values where {shape} were due")
         if not within(values, bound, self._scheme.precision):
@@ -92,7 +94,7 @@ class GuardedKey:
 class Hidden:
     """An encrypted vector with arithmetic, and a worst-case account of what it may hold."""
 
-    evaluator: Evaluator[Any]
+    evaluator: "GuardedEvaluator"
     ciphertext: Any
     term: Term
 
@@ -103,7 +105,7 @@ class Hidden:
 
     def __add__(self, other: "Hidden | float") -> "Hidden":
         if not isinstance(other, Hidden):
-            shifted = self.evaluator.shift(self.ciphertext, float(other))
+            shifted = self.evaluator.apply("shift", self.ciphertext, float(other))
             return self._with(shifted, self.term.bound + abs(other))
         a, b = self.term, other.term
         term = Term(
@@ -112,10 +114,12 @@ class Hidden:
             max(a.scalars, b.scalars),
             max(a.vectors, b.vectors),
         )
-        return Hidden(self.evaluator, self.evaluator.add(self.ciphertext, other.ciphertext), term)
+        return Hidden(
+            self.evaluator, self.evaluator.apply("add", self.ciphertext, other.ciphertext), term
+        )
 
     def __neg__(self) -> "Hidden":
-        return self._with(self.evaluator.negate(self.ciphertext), self.term.bound)
+        return self._with(self.evaluator.apply("negate", self.ciphertext), self.term.bound)
 
     def __mul__(self, other: "Hidden | Array | float") -> "Hidden":
         if isinstance(other, Hidden):
@@ -123,15 +127,19 @@ class Hidden:
             term = Term(
                 a.bound * b.bound, a.inputs + b.inputs, a.scalars + b.scalars, a.vectors + b.vectors
             )
-            product = self.evaluator.multiply(self.ciphertext, other.ciphertext)
+            product = self.evaluator.apply("multiply", self.ciphertext, other.ciphertext)
             return Hidden(self.evaluator, product, term)
         size = float(np.abs(other).max())
         if not size < np.inf:
             raise SchemeError("cannot multiply by NaN or infinity")
         bound = self.term.bound * size
         if isinstance(other, np.ndarray):
-            return self._with(self.evaluator.scale_rows(self.ciphertext, other), bound, vectors=1)
-        return self._with(self.evaluator.scale(self.ciphertext, float(other)), bound, scalars=1)
+            return self._with(
+                self.evaluator.apply("scale_rows", self.ciphertext, other), bound, vectors=1
+            )
+        return self._with(
+            self.evaluator.apply("scale", self.ciphertext, float(other)), bound, scalars=1
+        )
 
 
 def total(vectors: Iterable[Hidden]) -> Hidden:
@@ -149,12 +157,17 @@ class GuardedEvaluator:
         with scheme_errors("unreadable evaluation key"):
             self._evaluator = scheme.evaluator(workload, public)
         self._workload, self.masked = workload, isinstance(self._evaluator, MaskedEvaluator)
+        self.calls = Counter[str]()
+
+    def apply(self, operation: str, *operands: Any) -> Any:
+        self.calls[operation] += 1
+        return getattr(self._evaluator, operation)(*operands)
 
     def load(self, upload: bytes, rows: int, bound: float, exchange: Exchange) -> Hidden:
         """`bound` is what the protocol allows the sender to encrypt here."""
-        self._evaluator.exchange = exchange
+        self._evaluator.on(exchange)
         with scheme_errors("unreadable ciphertext"):
-            return Hidden(self._evaluator, self._evaluator.load(upload, rows), Term(bound))
+            return Hidden(self, self.apply("load", upload, rows), Term(bound))
 
     def reply(
         self, vectors: Sequence[Hidden], exchange: Exchange, *, summed: bool = False
@@ -167,7 +180,7 @@ class GuardedEvaluator:
             min(term.bound for term in self._workload.terms if term.covers(vector.term))
             for vector in vectors
         )
-        write = self._evaluator.reply_sums if summed else self._evaluator.reply
-        self._evaluator.exchange = exchange
+        self._evaluator.on(exchange)
         with scheme_errors("cannot write a reply"):
-            return write([vector.ciphertext for vector in vectors], bound)
+            ciphertexts = [vector.ciphertext for vector in vectors]
+            return cast(bytes, self.apply("reply_sums" if summed else "reply", ciphertexts, bound))

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from ppmarl.arrays import Array
 from ppmarl.errors import SchemeError
 from ppmarl.schemes.base import Ciphertext, Evaluator, KeyHolder
-from ppmarl.schemes.membership import Member
+from ppmarl.schemes.membership import MemberSecrets
 
 TAGS, BLOCK = 4, 2048
 """Each block of residues has this many tags."""
@@ -93,7 +93,7 @@ def tag_count(length: int) -> int:
 class Mac:
     """Tags that add up as their vectors do. Every member has the key, and the coordinator not."""
 
-    def __init__(self, member: Member, ring: Ring) -> None:
+    def __init__(self, member: MemberSecrets, ring: Ring) -> None:
         key = Stream(member.team_secret, "mac key").residues(
             bytes(12), [2**_KEY_BITS], TAGS * BLOCK
         )
@@ -138,7 +138,7 @@ class MaskedHolder(KeyHolder):
     part_rows: int
     """The fewest rows that can be opened together. A part has as many residues as rows."""
 
-    def __init__(self, member: Member, primes: Sequence[int]) -> None:
+    def __init__(self, member: MemberSecrets, primes: Sequence[int]) -> None:
         self.member, self.ring = member, Ring(primes)
         self.mac = Mac(member, self.ring)
         self._pairs = {x: Stream(secret, "mask") for x, secret in member.pair_secrets.items()}

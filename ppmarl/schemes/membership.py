@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from msgspec import msgpack
 
 
 @dataclass(frozen=True)
-class Member:
+class MemberSecrets:
     """One member, as a key is made. The secrets are 32 bytes, and new for every key."""
 
     index: int
@@ -42,6 +42,9 @@ class Exchange:
     members: tuple[int, ...]
     sender: int | None = None
     """Whose upload it is, or None for a reply."""
+
+    def of(self, sender: int | None) -> "Exchange":
+        return replace(self, sender=sender)
 
     @property
     def nonce(self) -> bytes:

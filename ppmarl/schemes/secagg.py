@@ -11,7 +11,7 @@ from ppmarl.arrays import Array
 from ppmarl.errors import SchemeError
 from ppmarl.schemes.base import Capability, Scheme, Workload
 from ppmarl.schemes.masking import MaskedEvaluator, MaskedHolder, Ring, Stream, derive, tag_count
-from ppmarl.schemes.membership import Key, KeyAgreement, Member, Protection
+from ppmarl.schemes.membership import Key, KeyAgreement, MemberSecrets, Protection
 
 PRIME = 2**31 - 1
 """Modulo a power of two, adding half the modulus would pass each tag half the time."""
@@ -43,7 +43,7 @@ def _unit(workload: Workload) -> float:
 class SecAggHolder(MaskedHolder):
     part_rows = 1
 
-    def __init__(self, workload: Workload, member: Member) -> None:
+    def __init__(self, workload: Workload, member: MemberSecrets) -> None:
         super().__init__(member, [PRIME])
         self._unit, self._pads = _unit(workload), Stream(member.team_secret, "pad")
 
@@ -111,13 +111,13 @@ class SecAgg(Scheme):
     def protection(self, workload: Workload, members: int) -> Protection:
         return Protection(colluders=max(members - 2, 0), checks_sums=True)
 
-    def agree(self, workload: Workload, member: Member) -> KeyAgreement:
+    def agree(self, workload: Workload, member: MemberSecrets) -> KeyAgreement:
         yield from ()  # The secrets that every scheme is given are all that this one needs.
         _unit(workload)
         return Key(derive(member.team_secret, "key id"), msgpack.encode(member))
 
     def key_holder(self, workload: Workload, public: bytes, secret: bytes) -> SecAggHolder:
-        return SecAggHolder(workload, msgpack.decode(secret, type=Member))
+        return SecAggHolder(workload, msgpack.decode(secret, type=MemberSecrets))
 
     def evaluator(self, workload: Workload, public: bytes) -> SecAggEvaluator:
         return SecAggEvaluator()

@@ -26,6 +26,8 @@ class Task:
     """The kind that suits it, "off-policy" or "on-policy". If None, its actions decide."""
     tuned: ClassVar[bool] = False
     """Its `defaults` are whole, and replace those for its kind of task."""
+    replays_people: bool = False
+    """Its episodes come from a trace, so that one person is in many of them."""
     batched: bool = False
     """It comes from outside, and steps all its copies in one call, so steps are cheap."""
     score_label: ClassVar[str] = "Score per episode"

@@ -5,7 +5,6 @@ The coordinator only shows them ciphertexts, and learns only who is put out.
 
 import itertools
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -13,14 +12,14 @@ from ppmarl.errors import PeerError, SchemeError
 from ppmarl.privacy.incidents import MOST_REFUSALS, Incident, Kind, Offence, unexplained
 from ppmarl.protocol.messages import Accusations, Audit, Quarantine
 from ppmarl.protocol.party import COORDINATOR, Script
+from ppmarl.schemes.base import Workload
 from ppmarl.schemes.guarded import scheme_errors
 from ppmarl.schemes.inspection import beyond_noise
 from ppmarl.schemes.masking import MaskedHolder
 from ppmarl.team.channel import digest
+from ppmarl.team.keyring import Keyring, Sent
+from ppmarl.team.link import Link
 from ppmarl.team.opening import Shown, examine_uploads, find_excess, open_part
-
-if TYPE_CHECKING:
-    from ppmarl.team.secure import SecureLink
 
 UNIT_BOUND = 1.0  # Of signs and release factors, of which some members send more than others.
 
@@ -32,18 +31,20 @@ class Testimony(Struct, array_like=True):
 
 
 class Blame:
-    def __init__(self, link: "SecureLink") -> None:
-        self._link, self._channel = link, link.keyring.channel
+    def __init__(
+        self, link: Link, keyring: Keyring, workload: Workload, sent: dict[str, Sent]
+    ) -> None:
+        """`sent` holds the failed round's vectors, by label."""
+        self._link, self._keyring, self._channel = link, keyring, keyring.channel
+        self._workload, self._sent = workload, sent
         self._quorum = link.session.quorum(link.seats)
 
     def _record(self, kind: Kind, agents: list[int], detail: str = "") -> None:
         self._link.ledger.record(Incident(self._link.party.round_id - 1, kind, agents, detail))
 
     def testimony(self) -> Testimony:
-        link = self._link
-        return Testimony(
-            link.spoiled, {x: digest(sent.ciphertext) for x, sent in link.sent.items()}
-        )
+        uploads = {label: digest(sent.ciphertext) for label, sent in self._sent.items()}
+        return Testimony(self._link.spoiled, uploads)
 
     def settle(self) -> Script[None]:
         """Answer the coordinator's `Audit`. The key must not be used afterwards."""
@@ -58,7 +59,7 @@ class Blame:
         if not (refusers := [member for member, x in testimonies.items() if x.refused]):
             raise PeerError(COORDINATOR, "it asks for an audit, and no member refused a reply")
         self._record("alarm", refusers)
-        if isinstance(holder := link.keyring.key.holder, MaskedHolder):
+        if isinstance(holder := self._keyring.key.holder, MaskedHolder):
             accused = yield from self._examine_masked(holder, shown, testimonies)
         else:
             accused = self._inspect(shown) if len(refusers) >= self._quorum else {}
@@ -74,14 +75,18 @@ class Blame:
     def _examine_masked(
         self, holder: MaskedHolder, shown: Shown, testimonies: dict[int, Testimony]
     ) -> Script[dict[int, Offence]]:
-        link = self._link
+        scheme, public = self._link.session.scheme, self._keyring.material.public
         owned = {member: testimony.uploads for member, testimony in testimonies.items()}
-        accused = examine_uploads(holder, link.sent, shown, owned)
-        excess = None if accused else find_excess(link, holder, shown)
+        accused = examine_uploads(holder, self._sent, shown, owned)
+        excess = (
+            None
+            if accused
+            else find_excess(scheme, self._workload, public, holder, self._sent, shown)
+        )
         if excess:
             rows = min(holder.part_rows, excess.rows)
             self._record("opening", [], f"{rows:,} of the rows of one sum")
-        found = yield from open_part(self._channel, holder, link.sent, shown, excess)
+        found = yield from open_part(self._channel, holder, self._sent, shown, excess)
         disowned = [x for x, offence in accused.items() if offence is Offence.DISOWNED]
         if len(disowned) >= self._quorum:  # More than can lie, so the coordinator did.
             return {}
@@ -90,8 +95,8 @@ class Blame:
     def _inspect(self, shown: Shown) -> dict[int, Offence]:
         """Without masks, the coordinator has added noise to each vector. The bounds are our own."""
         link = self._link
-        public, secret = link.keyring.material
-        inspector = link.session.scheme.inspector(link.workload, public)
+        public, secret = self._keyring.material
+        inspector = link.session.scheme.inspector(self._workload, public)
         if inspector is None or not shown:
             return {}
         self._record("opening", [], "every vector of the round")
@@ -99,7 +104,7 @@ class Blame:
             return {}
         accused = {}
         for (sender, label), noised in shown.items():
-            bound = link.sent[label].bound if label in link.sent else UNIT_BOUND
+            bound = self._sent[label].bound if label in self._sent else UNIT_BOUND
             try:
                 with scheme_errors("it holds an unreadable ciphertext"):
                     if beyond_noise(inspector.lanes(noised, secret), bound):

@@ -22,7 +22,7 @@ from ppmarl.protocol.messages import Greeting, Private
 from ppmarl.protocol.party import Party, Script
 from ppmarl.protocol.session import agent_address
 from ppmarl.schemes.masking import derive
-from ppmarl.schemes.membership import Member
+from ppmarl.schemes.membership import MemberSecrets
 
 Value = TypeVar("Value")
 _TAG_BYTES = 16
@@ -56,7 +56,7 @@ class _Contribution(Struct, array_like=True):
 
 
 class Channel:
-    member: Member
+    member: MemberSecrets
     standings: dict[int, Standing]
     """They are part of the team's secret, so all who confirm the key were told the same."""
     commitments: dict[int, dict[int, bytes]]
@@ -85,7 +85,7 @@ class Channel:
                 pair = f"{agent_address(a)} and {agent_address(b)}"
                 raise TeamError(f"{pair} disagree on the secret that they share: one of them lies")
         team_secret = derive(digest(given), "team")
-        self.member = Member(self._index, self._members, team_secret, pair_secrets)
+        self.member = MemberSecrets(self._index, self._members, team_secret, pair_secrets)
 
     def _agree_pairs(self) -> Script[dict[int, bytes]]:
         party, private = self._party, X25519PrivateKey.generate()

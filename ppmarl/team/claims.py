@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ppmarl.protocol.session import Session
 from ppmarl.schemes.base import Workload
-from ppmarl.team.exchange import bounds_influence
+from ppmarl.team.signal import bounds_influence
 
 
 class Claims(NamedTuple):

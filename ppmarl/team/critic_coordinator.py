@@ -12,11 +12,11 @@ from ppmarl.protocol.party import Script, check_shapes
 from ppmarl.protocol.session import Session
 from ppmarl.schemes.base import Workload
 from ppmarl.schemes.guarded import Hidden
+from ppmarl.team.bounds import global_critic
 from ppmarl.team.coordinator import Coordinator
 from ppmarl.team.critics import CriticSettings
 from ppmarl.team.critics.base import ERROR_CLIP, Evaluation
 from ppmarl.team.critics.relu import BLINDING_BITS
-from ppmarl.team.exchange import global_critic
 from ppmarl.team.members import Team
 
 

@@ -29,21 +29,20 @@ def _contradicts(total: Array, own: Array, least: float) -> bool:
 
 
 def bound_influence(
-    total: Array, own: Array, members: int, *, shared_reward: bool, unit: float = 1.0
+    total: Array, own: Array, members: int, *, shared_reward: bool
 ) -> tuple[Array, float]:
     """The total to learn from, and the weight of the other members in it: 1 if nothing is amiss.
 
-    At weight 0 it is `members` times the member's own term, as if all had sent that. A term of 1
-    stands for `unit` in the critic's units.
+    At weight 0 it is `members` times the member's own term, as if all had sent that.
     """
-    rest, least = total - own, _LEAST_SIZE / (members * unit)
+    rest, least = total - own, _LEAST_SIZE / members
     cap = max(_LEAST_CAP, members - 1) * max(_size(own), least)
     weight = min(cap / max(_size(rest), 1e-30), 1) ** _FALLOFF
     if shared_reward and _contradicts(total, own, least):
         weight = 0.0
     # Means are apart from sizes: a critic absorbs a false mean, and must not widen its cap by it.
     mean, alike = float(rest.mean()), (members - 1) * float(own.mean())
-    slack = cap + _MEAN_SWING / unit
+    slack = cap + _MEAN_SWING
     allowed = float(np.clip(mean, min(alike, 0) - slack, max(alike, 0) + slack))
     if weight == 1 and allowed == mean:
         return total, 1.0

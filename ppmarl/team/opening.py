@@ -3,8 +3,7 @@
 import functools
 import itertools
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -13,14 +12,12 @@ from ppmarl.arrays import Array
 from ppmarl.errors import SchemeError
 from ppmarl.privacy.incidents import Offence
 from ppmarl.protocol.party import Script
+from ppmarl.schemes.base import Scheme, Workload
 from ppmarl.schemes.guarded import GuardedEvaluator, scheme_errors, total, within
 from ppmarl.schemes.inspection import beyond_noise
 from ppmarl.schemes.masking import MaskedHolder
 from ppmarl.team.channel import Channel, commitment, digest
 from ppmarl.team.keyring import Sent
-
-if TYPE_CHECKING:
-    from ppmarl.team.secure import SecureLink
 
 Shown = Mapping[tuple[int, str], bytes]
 """The ciphertexts that the coordinator shows, by sender and label."""
@@ -48,27 +45,32 @@ def examine_uploads(
         if digest(upload := shown.get((sender, label), b"")) != owned[sender].get(label):
             accused[sender] = Offence.DISOWNED
             continue
-        holder.exchange = replace(own.exchange, sender=sender)
         try:
             with scheme_errors("unreadable ciphertext"):
-                holder.verify(upload, own.rows)
+                holder.on(own.exchange.of(sender)).verify(upload, own.rows)
         except SchemeError:
             accused[sender] = Offence.TAGS
     return accused
 
 
-def find_excess(link: "SecureLink", holder: MaskedHolder, shown: Shown) -> Place | None:
+def find_excess(
+    scheme: Scheme,
+    workload: Workload,
+    public: bytes,
+    holder: MaskedHolder,
+    sent: Mapping[str, Sent],
+    shown: Shown,
+) -> Place | None:
     """Add the uploads as the coordinator should have. Gives where a sum is out of range."""
-    scheme = link.session.scheme
-    evaluator = GuardedEvaluator(scheme, link.workload, link.keyring.material.public)
-    for label, (exchange, rows, bound, _) in link.sent.items():
+    evaluator = GuardedEvaluator(scheme, workload, public)
+    for label, (exchange, rows, bound, _) in sent.items():
         vectors = (
-            evaluator.load(shown[sender, label], rows, bound, replace(exchange, sender=sender))
+            evaluator.load(shown[sender, label], rows, bound, exchange.of(sender))
             for sender in exchange.members
         )
-        holder.exchange = replace(exchange, sender=None)
+        reply = evaluator.reply([total(vectors)], exchange.of(None))
         with scheme_errors(f"scheme {scheme.name} cannot read a true sum"):
-            [values] = holder.decrypt(evaluator.reply([total(vectors)], holder.exchange))
+            [values] = holder.on(exchange.of(None)).decrypt(reply)
         if not within(values, bound * len(exchange.members), scheme.precision):
             return Place(label, rows, int(np.abs(values).argmax()) // holder.part_rows)
     return None
@@ -127,9 +129,9 @@ class _Part:
 
     def opening(self, pair_secret: bytes) -> Array:
         """The noise of all a member's pairs adds up to no more than the bound."""
-        self._holder.exchange = self._exchange
         width = self.bound / (len(self._exchange.members) - 1)
-        return self._holder.opening(pair_secret, self._place.rows, self._place.part, width)
+        holder = self._holder.on(self._exchange)
+        return holder.opening(pair_secret, self._place.rows, self._place.part, width)
 
     def unpack(self, sender: int, opening: Opening) -> dict[int, Array]:
         unpack = functools.partial(self._holder.ring.unpack, length=self._holder.part_rows)
@@ -141,8 +143,7 @@ class _Part:
 
     def read(self, sender: int, upload: bytes, masks: dict[int, Array]) -> Array:
         """The sender's values on this part, plus the noise of its pairs."""
-        holder, ring = self._holder, self._holder.ring
-        holder.exchange = replace(self._exchange, sender=sender)
+        holder, ring = self._holder.on(self._exchange.of(sender)), self._holder.ring
         start = self._place.part * holder.part_rows
         residues = holder.residues(upload)[:, start : start + holder.part_rows]
         for other, mask in masks.items():

@@ -7,6 +7,7 @@ import numpy as np
 from ppmarl.arrays import Array, State
 from ppmarl.buffers.rollout import Transitions
 from ppmarl.config import Config
+from ppmarl.privacy.modes import mode_of
 from ppmarl.protocol.party import Script
 from ppmarl.team.link import Link
 
@@ -51,12 +52,14 @@ class RewardScale:
         self._discount, self._bound = config.rewards.discount, reward_bound
         self._declared, self._horizon = config.rewards.reward_range, 1 / (1 - self._discount)
         short = self._horizon <= _LONGEST_HORIZON * 1.001
-        self.measured = not (config.privacy.end_to_end or (self._declared and short))
+        self.measured = not (mode_of(config).end_to_end or (self._declared and short))
         """It follows the rewards themselves, and not just their declared range."""
         self.centre, self.spread, self.unit = 0.0, 1.0, 1.0
         """A term of 1 in a sum stands for `unit` in this member's critic."""
         self.team_spread, self.need = 1.0, 0.0
         """The vote's outcome, and this member's latest ballot in it."""
+        self.frozen = False
+        """For a measurement: neither this scale nor the learner's input scaling changes."""
         self.voted = self.settled = False
         """The present members have voted on some rows, and those rows showed a spread."""
         self.usual_value = self.peak_value = 0.0
@@ -100,7 +103,7 @@ class RewardScale:
 
     def agree(self, link: Link, rows: Transitions) -> Script[float]:
         """Vote on the spread and the headroom. Gives the factor by which values have changed."""
-        if not self.measured:
+        if not self.measured or self.frozen:
             return 1.0
         if (decay := self.decay(rows).sum()) > 0:
             self.centre = float(rows.reward.sum() / decay) * (1 - self._discount)

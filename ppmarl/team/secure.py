@@ -53,7 +53,7 @@ class SecureLink(Link):
                 f"than {least}, as colluders could then read its term; min_members sets that"
             )
         heard = b"" if self.spoiled else self.heard
-        standing = Standing(self.summed_with, heard, self.ledger.uses.get("sgd", 0))
+        standing = Standing(self.summed_with, heard, self.ledger.samples)
         self.keyring = yield from make_keyring(
             party, self.index, members, session.scheme, self.workload, standing
         )
@@ -85,7 +85,7 @@ class SecureLink(Link):
         if self.index in party.absent:
             return False
         if isinstance((yield from party.coming(COORDINATOR)), Audit):
-            yield from Blame(self).settle()
+            yield from Blame(self, self.keyring, self.workload, self.sent).settle()
             yield from self.set_up()
             if self.index in party.absent:
                 return False
@@ -141,6 +141,7 @@ class SecureLink(Link):
     def encrypt(self, values: Array, bound: float, exchange: Exchange) -> Script[bytes]:
         """Every term that this member sends goes through here; `bound` is what it may hold."""
         yield from ()
+        self.party.observer.sent(values)
         return self.keyring.key.encrypt(values, exchange)
 
     def decrypt(
@@ -155,6 +156,7 @@ class SecureLink(Link):
         for reply, its_shares in zip(replies, shares, strict=True):
             try:
                 read.append(self.keyring.key.decrypt(reply, shape, bound, exchange, its_shares))
+                self.party.observer.read(reply, read[-1])
             except SchemeError as error:
                 if not self.spoiled:  # On disk before the coordinator can tell.
                     self.ledger.record(

@@ -30,6 +30,7 @@ from ppmarl.schemes.plain import Plain
 from ppmarl.team.coordinator import Coordinator
 from ppmarl.team.link import Link
 from ppmarl.team.members import Team
+from ppmarl.team.signal import TeamSignal
 
 LARGEST_CHANGE = 4.0
 """Each weight's change between two averages is cut to this."""
@@ -45,7 +46,7 @@ class FedAvgLearner(ActorCritic):
 
     def __init__(self, member: Member) -> None:
         alone = Link(member.link.party, member.session, member.index)
-        super().__init__(dataclasses.replace(member, link=alone))
+        super().__init__(dataclasses.replace(member, link=alone, signal=TeamSignal(alone, False)))
         self.link, self._weights = member.link, [self.policy.weights, self.q.weights]
         self._average = torch.cat(self._weights)
 

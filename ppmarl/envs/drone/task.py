@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 
 from ppmarl.arrays import Array
-from ppmarl.envs.drone.core import DroneSimulator
+from ppmarl.envs.drone.core import DroneSimulator, reward_range
 from ppmarl.envs.drone.demand import Demand
 from ppmarl.envs.drone.oracle import has_oracle, oracle_scores
-from ppmarl.envs.drone.presets import drone_defaults
 from ppmarl.envs.drone.rules import TRACE_KEYS, DroneRules
 from ppmarl.envs.drone.script import scripted_actions
 from ppmarl.errors import ConfigError
+from ppmarl.presets import presets
 from ppmarl.simulation.scoring import (
     EVALUATION_STREAM,
     Act,
@@ -29,6 +29,7 @@ from ppmarl.simulation.task import Settings, Task
 from ppmarl.simulation.video import Film
 
 _MOST_COPIES = 2048
+_EPISODES_SCORED = 6000  # By all the drones together.
 _STEPS_DRAWN, _MOST_FRAMES = 40, 200
 _FRAME_MS, _PAUSE_MS = 300, 900
 
@@ -42,6 +43,7 @@ class DroneTask(Task):
     ) -> None:
         super().__init__(TaskSpec("drone", tuple(agents)), msgspec.to_builtins(rules))
         self.rules, self._demand, self.shared_reward = rules, demand, rules.rewards == "shared"
+        self.replays_people = demand is not None
         self._standards: dict[tuple[int, int], Score] = {}
 
     @property
@@ -97,12 +99,21 @@ class DroneTask(Task):
         return Pairwise(rules.targets)
 
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
-        if (dp := given.get("dp")) in ("reward", "sgd") and self._demand:
-            raise ConfigError(
-                f"dp {dp} would guarantee nothing for a trace: it covers one episode or reward, "
-                "and training replays each vehicle in many; leave dp out"
-            )
-        return drone_defaults(self.rules, learner, given)
+        rules = self.rules
+        needs_mlp = any(map(given.get, ("actor_module", "critic_module", "recurrent")))
+        network = given.get("network", "mlp" if needs_mlp else "sets")
+        chosen = presets(
+            "envs/drone/presets.toml", learner=learner, dp=given.get("dp", "release"),
+            mlp=network == "mlp", discrete=rules.discrete,
+            far_sighted=rules.observation_range is not None or bool(rules.battery),
+        )  # fmt: skip
+        return chosen | {
+            "network": network,
+            "reward_range": reward_range(rules),
+            "episode_steps": rules.episode_steps,
+            "copies": rules.copies_within_memory(chosen["copies"]),
+            "eval_episodes": min(max(_EPISODES_SCORED // rules.drones, 50), 2000),
+        }
 
     def simulator(self, copies: int, seed: int | None, workers: int = 1) -> DroneSimulator:
         return DroneSimulator(self.rules, copies, seed, self._demand)

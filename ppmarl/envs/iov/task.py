@@ -13,6 +13,7 @@ from ppmarl.envs.iov.city import TRAINING_STEPS, City
 from ppmarl.envs.iov.core import IovSimulator
 from ppmarl.envs.iov.rules import TEST_KEYS, TRACE_KEYS
 from ppmarl.errors import ConfigError
+from ppmarl.presets import presets
 from ppmarl.simulation.scoring import EVALUATION_STREAM, Act, Score, with_error
 from ppmarl.simulation.simulator import Simulator, TaskSpec
 from ppmarl.simulation.spaces import AgentSpec
@@ -22,26 +23,6 @@ _SYNTHETIC_DAYS = 10
 _EVERY_DAY = 1_000_000
 """The default of `eval_episodes`. Settings are public, so it cannot be a trace's number of days."""
 _FROM_A_TRACE = ("trace", "fleet", *TRACE_KEYS)
-_ANY_LEARNER: Settings = {
-    "discount": 0.0,  # A slot's split changes no later slot.
-    "reward_range": (-1.0, 1.0),
-    "episode_steps": TRAINING_STEPS,
-    "eval_episodes": _EVERY_DAY,
-    "steps_per_update": 1,
-    "hidden": (32, 32),
-    "optimiser": "soap",
-}
-_BY_LEARNER: dict[str, Settings] = {
-    "off-policy": {
-        "updates": 240, "decay_updates": 240, "copies": 2048, "memory_rows": 16_384,
-        "local_steps": 4, "actor_every": 1, "actor_lr": 6e-3, "critic_lr": 1.2e-2,
-        "target_rate": 0.3, "exploration": 0.3, "exploration_updates": 120, "action_penalty": 5e-4,
-    },
-    "on-policy": {
-        "updates": 150, "decay_updates": 150, "copies": 4096, "epochs": 2, "minibatches": 2,
-        "actor_lr": 6e-3, "critic_lr": 6e-3,
-    },
-}  # fmt: skip
 
 
 class IovTask(Task):
@@ -52,6 +33,7 @@ class IovTask(Task):
     def __init__(self, city: City, agents: Sequence[AgentSpec]) -> None:
         super().__init__(TaskSpec("iov", tuple(agents)), msgspec.to_builtins(city.rules))
         self.city, self.shared_reward = city, city.rules.rewards == "shared"
+        self.replays_people = not city.synthetic
 
     @property
     def public_arguments(self) -> Settings:
@@ -98,12 +80,8 @@ class IovTask(Task):
         return {key: value for key, value in stored.items() if key not in outdated} | given
 
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
-        if (dp := given.get("dp")) in ("reward", "sgd") and not self.city.synthetic:
-            raise ConfigError(
-                f"dp {dp} would guarantee nothing for a trace: it covers one episode or reward, "
-                "and training replays each vehicle in thousands; leave dp out"
-            )
-        return _ANY_LEARNER | _BY_LEARNER[learner]
+        chosen = presets("envs/iov/presets.toml", learner=learner, dp=given.get("dp", "release"))
+        return chosen | {"episode_steps": TRAINING_STEPS, "eval_episodes": _EVERY_DAY}
 
     def simulator(self, copies: int, seed: int | None, workers: int = 1) -> Simulator:
         return IovSimulator(self.city, copies, seed)

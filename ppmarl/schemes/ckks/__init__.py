@@ -13,7 +13,7 @@ from ppmarl.schemes.ckks.holder import CkksHolder
 from ppmarl.schemes.ckks.inspector import CkksInspector
 from ppmarl.schemes.ckks.masked import MaskedCkksEvaluator, MaskedCkksHolder
 from ppmarl.schemes.ckks.parameters import choose_parameters
-from ppmarl.schemes.membership import Key, KeyAgreement, Member, Protection
+from ppmarl.schemes.membership import Key, KeyAgreement, MemberSecrets, Protection
 
 _MASKED = b"masked "
 """Begins the public part of a key that comes with masks."""
@@ -53,7 +53,7 @@ class CKKS(Scheme):
         secret = context.save(generator.secret_key())
         return Keys(msgpack.encode([context.save(key) for key in public]), [secret] * holders)
 
-    def agree(self, workload: Workload, member: Member) -> KeyAgreement:
+    def agree(self, workload: Workload, member: MemberSecrets) -> KeyAgreement:
         key = yield from super().agree(workload, member)
         if not (self._masks and workload.only_adds):  # Masks do not survive a product.
             return key
@@ -62,7 +62,9 @@ class CKKS(Scheme):
     def key_holder(self, workload: Workload, public: bytes, secret: bytes) -> KeyHolder:
         context = self._context(workload)
         if public.startswith(_MASKED):
-            return MaskedCkksHolder(context, *msgpack.decode(secret, type=tuple[bytes, Member]))
+            return MaskedCkksHolder(
+                context, *msgpack.decode(secret, type=tuple[bytes, MemberSecrets])
+            )
         return CkksHolder(context, secret)
 
     def evaluator(self, workload: Workload, public: bytes) -> Evaluator[Any]:

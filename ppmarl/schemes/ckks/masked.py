@@ -16,7 +16,7 @@ from ppmarl.errors import SchemeError
 from ppmarl.schemes.ckks.context import Context
 from ppmarl.schemes.ckks.layout import SEED_BYTES, Layout
 from ppmarl.schemes.masking import MaskedEvaluator, MaskedHolder, Ring, tag_count
-from ppmarl.schemes.membership import Member
+from ppmarl.schemes.membership import MemberSecrets
 
 
 class Packet(Struct, array_like=True):
@@ -51,7 +51,7 @@ class _Seeds:
 
 
 class MaskedCkksHolder(MaskedHolder):
-    def __init__(self, context: Context, secret: bytes, member: Member) -> None:
+    def __init__(self, context: Context, secret: bytes, member: MemberSecrets) -> None:
         super().__init__(member, context.data_primes)
         self._context, self._layout = context, Layout(context)
         self._seeds, self.part_rows = _Seeds(context, self._layout), context.capacity

@@ -49,23 +49,20 @@ class Coalition:
             Way.WITH_OWN_ZEROS: [x for x in others if x in self.holders],
             Way.WITH_FORGED_ZEROS: others,
         }.get(way, [])
-        self.evaluator.exchange = exchange
-        terms = [self.evaluator.load(upload, rows)]
+        terms = [self.evaluator.on(exchange).load(upload, rows)]
         for member in stand_ins:
             holder = self.holders.get(member) or next(iter(self.holders.values()))
-            holder.exchange = self.evaluator.exchange = replace(exchange, sender=member)
-            terms.append(self.evaluator.load(holder.encrypt(np.zeros(rows)), rows))
+            zeros = holder.on(exchange.of(member)).encrypt(np.zeros(rows))
+            terms.append(self.evaluator.on(exchange.of(member)).load(zeros, rows))
         if way is Way.AS_A_TEAM_OF_ONE:
             exchange = replace(exchange, members=(exchange.sender or 0,))
-        self.evaluator.exchange = exchange = replace(exchange, sender=None)
-        reply = self.evaluator.reply([functools.reduce(self.evaluator.add, terms)], bound)
+        evaluator = self.evaluator.on(exchange := exchange.of(None))
+        reply = evaluator.reply([functools.reduce(evaluator.add, terms)], bound)
         read: Array = self._decrypt(reply, exchange)[0]
         return read
 
     def _decrypt(self, reply: bytes, exchange: Exchange) -> Array:
-        holders = list(self.holders.values())
-        for holder in holders:
-            holder.exchange = exchange
+        holders = [holder.on(exchange) for holder in self.holders.values()]
         if self.scheme.quorum == 1:
             return holders[0].combine(reply, [])
         if len(holders) == 1:
@@ -76,8 +73,8 @@ class Coalition:
         """The first that reads what the victim encrypts, in rounds after `exchange`'s."""
         values = np.random.default_rng(0).uniform(-1, 1, rows) * min(bound, 1)
         for later, way in enumerate(Way, 1):
-            victim.exchange = trial = replace(exchange, round=exchange.round + later)
-            upload = victim.encrypt(values)
+            trial = replace(exchange, round=exchange.round + later)
+            upload = victim.on(trial).encrypt(values)
             try:
                 if resembles(self.open(way, upload, rows, trial, bound), values):
                     return way

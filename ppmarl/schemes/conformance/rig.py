@@ -11,7 +11,7 @@ import numpy as np
 from ppmarl import randomness
 from ppmarl.arrays import Array
 from ppmarl.schemes.base import Capability, KeyHolder, Scheme, Term, Workload
-from ppmarl.schemes.membership import Exchange, Key, Member
+from ppmarl.schemes.membership import Exchange, Key, MemberSecrets
 
 ROWS = 64
 LONG_ROWS = 8200
@@ -52,7 +52,7 @@ def agree_locally(scheme: Scheme, workload: Workload, members: tuple[int, ...]) 
     scripts = {}
     for me in members:
         own = {other: pairs[frozenset((me, other))] for other in members if other != me}
-        scripts[me] = scheme.agree(workload, Member(me, members, team_secret, own))
+        scripts[me] = scheme.agree(workload, MemberSecrets(me, members, team_secret, own))
     keys: dict[int, Key] = {}
     inboxes: dict[int, Any] = dict.fromkeys(members)
     while True:
@@ -96,12 +96,10 @@ class Rig:
         self.exchange = replace(self.exchange, round=self.exchange.round + 1)
 
     def encrypt(self, seat: int, values: Array) -> bytes:
-        self.holders[seat].exchange = replace(self.exchange, sender=self.members[seat])
-        return self.holders[seat].encrypt(values)
+        return self.holders[seat].on(self.exchange.of(self.members[seat])).encrypt(values)
 
     def load(self, seat: int, upload: bytes, rows: int) -> Any:
-        self.evaluator.exchange = replace(self.exchange, sender=self.members[seat])
-        return self.evaluator.load(upload, rows)
+        return self.evaluator.on(self.exchange.of(self.members[seat])).load(upload, rows)
 
     def hide(self, *vectors: Array) -> list[Any]:
         """A new round, in which every member uploads: the first these vectors, the rest zeros."""
@@ -111,15 +109,13 @@ class Rig:
         return [self.load(n, self.encrypt(n, x), rows) for n, x in enumerate(everyones)]
 
     def reply(self, vectors: Sequence[Any], *, summed: bool = False) -> bytes:
-        self.evaluator.exchange = self.exchange
-        write = self.evaluator.reply_sums if summed else self.evaluator.reply
+        evaluator = self.evaluator.on(self.exchange)
+        write = evaluator.reply_sums if summed else evaluator.reply
         return write(vectors, self.workload.result_bound)
 
     def decrypt(self, reply: bytes, holders: Sequence[KeyHolder] = ()) -> Array:
         """By default the last holders read, so the key must survive being shared."""
-        holders = holders or self.holders[-self.scheme.quorum :]
-        for holder in holders:
-            holder.exchange = self.exchange
+        holders = [x.on(self.exchange) for x in holders or self.holders[-self.scheme.quorum :]]
         shares = [holder.share(reply) for holder in holders] if self.scheme.quorum > 1 else []
         return holders[0].combine(reply, shares)
 
