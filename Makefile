@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Python compiles only what is imported, which is far less than pip would, and must keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 # These run apart, since other tests fork, which is unsafe once JAX has started its threads.
-WITH_JAX := tests/test_batched_libraries.py
+WITH_JAX := tests/simulation/test_batched_libraries.py
 
 .PHONY: demo docs federation test
 

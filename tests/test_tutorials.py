@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 from conftest import ROOT
-from test_iov import write_day
+from helpers import write_day
 
 from ppmarl.schemes.conformance import ConformanceError
 

@@ -1,4 +1,4 @@
-"""Writes the folders that tests/test_stored.py opens, with whichever ppmarl is importable.
+"""Writes the folders that tests/runs/test_stored.py opens, with whichever ppmarl is importable.
 
     PYTHONPATH=RELEASE:tests python tests/data/write_stored.py tests/data/stored-VERSION.tar.xz
 

@@ -1,4 +1,4 @@
-"""Writes the folders that tests/test_stored_0_3.py opens. Run it as write_stored.py says."""
+"""Writes the folders that tests/runs/test_stored_0_3.py opens. Run it as write_stored.py says."""
 
 import json
 import shutil

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import toy_envs
 from conftest import OPEN, make_driver
+from helpers import write_drone_logs
 from scipy import stats
 
 import ppmarl
@@ -130,9 +131,7 @@ def test_no_row_is_summed_again_after_a_dropout(monkeypatch):
 
 
 def test_a_team_on_logs_cannot_go_on_without_a_member(tmp_path):
-    from test_federation import write_logs
-
-    write_logs(tmp_path)
+    write_drone_logs(tmp_path)
     for path in list(tmp_path.glob("*/*")):
         path.rename(tmp_path / path.name)
     session = make_plan("logs", {"env_args": {"folder": tmp_path}, "teams": None}).session

@@ -14,17 +14,11 @@ from pathlib import Path
 import psutil
 import pytest
 from conftest import TINY, environment, tiny_flags
+from helpers import wait_until
 
 from ppmarl.federation.rehearsal import rehearsal
 
 pytestmark = pytest.mark.xdist_group("federation")
-
-
-def wait_until(condition):
-    give_up = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.05)
 
 
 def is_running(process):

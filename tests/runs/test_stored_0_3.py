@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import ROOT
-from test_cover import stored_rewards
-from test_stored import assert_keeps_guarantees, contents, flat, read
+from helpers import assert_keeps_guarantees, contents, flat, read, stored_rewards
 
 import ppmarl
 from ppmarl.federation.rehearsal import rehearse

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import ROOT, environment
+from helpers import assert_keeps_guarantees, contents, flat, read
 
 import ppmarl
 from ppmarl.nn.actor import Actor
@@ -34,14 +35,6 @@ def unpacked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def read(path):
-    return json.loads(Path(path).read_text())
-
-
-def flat(actions):
-    return np.concatenate([np.ravel(each[name]) for each in actions for name in sorted(each)])
-
-
 def acting(policy, name):
     seen = RUNS[name]["observations"]
     return flat([policy({x: np.float32(values) for x, values in each.items()}) for each in seen])
@@ -54,10 +47,6 @@ def assert_acts_as_stored(policy, name):
 
 def resume(name, **settings):
     return ppmarl.train(RUNS[name]["env"], out=f"runs/{name}", resume=True, **settings)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -96,13 +85,6 @@ def test_iov_keeps_the_shared_reward_that_was_its_only_one():
     assert read("runs/iov/world/task.json")["rewards"] == "shared"
     with pytest.raises(ppmarl.errors.ConfigError, match="rewards"):
         resume("iov", updates=8, env_args={"rewards": "own"})
-
-
-def assert_keeps_guarantees(summary, stored):
-    def budgets(result):
-        return {(x["epsilon"], x["delta"]) for x in result["privacy"] if x["epsilon"]}
-
-    assert budgets(summary) == budgets(stored)
 
 
 @pytest.mark.parametrize("name", ["dp-sgd", "quadratic"])

@@ -6,11 +6,9 @@ import shutil
 import sys
 
 import pytest
-import test_federation as federation
 import toy_envs
 from conftest import OPEN, TINY
-from test_iov import write_day
-from test_runs import write_logs
+from helpers import BRISK, without_a_world, write_day, write_drone_logs, write_logs
 
 import ppmarl
 from ppmarl import presets
@@ -180,15 +178,13 @@ def test_a_resume_and_a_sweep_refuse_other_logs_of_the_same_length(train, tmp_pa
 def test_a_federations_agent_refuses_other_logs_and_alone_knows_its_checksum(tmp_path, fork_server):
     def run(updates):
         given = OPEN | {"rows": 64, "hidden": [8], "updates": updates}
-        with rehearsal("drone", tmp_path / "run", given, federation.BRISK, resume=True) as parties:
-            federation.without_a_world(
-                parties, "logs", "logs", lambda n: {"folder": f"{tmp_path}/logs/{n}"}
-            )
+        with rehearsal("drone", tmp_path / "run", given, BRISK, resume=True) as parties:
+            without_a_world(parties, "logs", "logs", lambda n: {"folder": f"{tmp_path}/logs/{n}"})
             for name in parties.processes if updates == 1 else ["agent_1"]:
                 parties.processes[name].join(60)
             return parties.fault("agent_1")
 
-    federation.write_logs(tmp_path / "logs")
+    write_drone_logs(tmp_path / "logs")
     assert run(1) == "exit code 0"
     [log] = read_logs(tmp_path / "logs/1").values()
     files = [x for x in tmp_path.glob("run/**/*") if x.is_file()]

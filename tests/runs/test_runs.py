@@ -12,6 +12,7 @@ import pytest
 import toy_envs
 from conftest import OPEN, ROOT, TINY, make_driver, python
 from gymnasium import spaces
+from helpers import stored_arrays, write_logs
 from safetensors.numpy import load_file
 
 import ppmarl
@@ -20,14 +21,6 @@ from ppmarl.runs.folder import RunFolder
 from ppmarl.simulation.logs import read_logs
 
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
-
-
-def stored_arrays(path):
-    return {
-        f"{file.relative_to(path)}:{name}": array.tobytes()
-        for file in path.glob("*/*.safetensors")
-        for name, array in load_file(file).items()
-    }
 
 
 @pytest.mark.parametrize(
@@ -195,41 +188,6 @@ def test_exported_actors_act_the_same_under_onnxruntime(train, env):
         assert json.loads(session.get_modelmeta().custom_metadata_map["agent"])["name"] == name
     with pytest.raises(RunFolderError, match="exists"):
         ppmarl.export(run.path)
-
-
-def write_logs(folder, steps=300, policy=None):
-    """One recorder writes its steps backwards, so only the ids can align them."""
-    env, rows = toy_envs.Favour(), {"a": [], "b": []}
-    recorders = {
-        x: ppmarl.Recorder(
-            x, env.observation_space(x), env.action_space(x), seed=n, policy=policy, exploration=0
-        )
-        for n, x in enumerate(rows)
-    }
-    env.agents = []
-    for step in range(steps):
-        if not env.agents:
-            seen, _ = env.reset(seed=step)
-        actions = {x: recorders[x].act(seen[x]) for x in rows}
-        following, rewards, terminated, truncated, _ = env.step(actions)
-        for x, own in rows.items():
-            own.append(
-                (
-                    10 * step,
-                    seen[x],
-                    actions[x],
-                    rewards[x],
-                    following[x],
-                    terminated[x],
-                    truncated[x],
-                )
-            )
-        seen = following
-    for agent, own in (("a", rows["a"]), ("b", rows["b"][::-1])):
-        for row in own:
-            recorders[agent].record(*row)
-        recorders[agent].save(folder)
-    return recorders, rows
 
 
 def test_logs_are_aligned_by_step_id_and_teach_the_favour(tmp_path):

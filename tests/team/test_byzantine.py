@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import OPEN, make_driver
+from helpers import FIVE, sent, weights
 from msgspec import msgpack
 
 from ppmarl.errors import PpmarlError, TeamError
@@ -11,19 +12,6 @@ from ppmarl.protocol.wire import read_frame
 from ppmarl.schemes import Term, Workload, load_scheme
 from ppmarl.schemes.inspection import beyond_noise
 from ppmarl.schemes.plain import Plain
-
-FIVE = {"env_args": {"drones": 5}, "network": "mlp"}
-
-
-def weights(agents):
-    networks = [x for agent in agents for x in (agent.learner.q, agent.learner.policy)]
-    return torch.cat([network.weights for network in networks])
-
-
-def sent(driver, kind):
-    return [
-        (x.recipient, read_frame(x.sender, x.data).message) for x in driver.seen if x.kind == kind
-    ]
 
 
 @pytest.mark.parametrize(

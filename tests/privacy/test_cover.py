@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 from conftest import make_driver
+from helpers import stored_rewards, write_uniform_logs
 from scipy import stats
-from test_origin import write_logs
 from toy_envs import Lottery
 
 import ppmarl
 from ppmarl.privacy.cover import Cover
 from ppmarl.privacy.rewards import Payments
-from ppmarl.runs.folder import RunFolder
 
 STEPS, COPIES, EPISODE = 1600, 64, 20
 TIME = np.arange(STEPS)[:, None] % EPISODE + np.zeros(COPIES, int)
@@ -75,16 +74,10 @@ def test_an_agent_covers_a_final_payment_as_well_as_any():
     assert 0.4 < np.corrcoef(stored[ended], raw[ended])[0, 1] ** 2 < 0.55
 
 
-def stored_rewards(path):
-    folder = RunFolder(path)
-    state = folder.read_checkpoint("agent_0", folder.read_manifest().checkpoint.update, None)
-    return state["learner"]["memory"]["reward"]
-
-
 def test_a_logged_row_keeps_its_cover_from_run_to_run(tmp_path):
     def train(out, earlier=None, **logs):
-        arguments = write_logs(tmp_path / f"logs-{out}", "a", **logs)
-        write_logs(tmp_path / f"logs-{out}", "b", **logs)
+        arguments = write_uniform_logs(tmp_path / f"logs-{out}", "a", **logs)
+        write_uniform_logs(tmp_path / f"logs-{out}", "b", **logs)
         settings = {"updates": 1, "hidden": [4], "start_from": earlier and tmp_path / earlier}
         run = ppmarl.train("logs", out=tmp_path / out, env_args=arguments, **settings)
         return stored_rewards(run.path)

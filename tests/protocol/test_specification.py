@@ -9,7 +9,7 @@ from pathlib import Path
 import msgpack
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-PAGE = (Path(__file__).parent.parent / "protocols/secure-sum.md").read_text()
+PAGE = (Path(__file__).parents[2] / "protocols/secure-sum.md").read_text()
 VECTORS = json.loads(re.search(r"```json\n(.*?)```", PAGE, re.DOTALL)[1])
 PRIME, TEAM_SECRET, MEMBERS, BLOCK, TAGS = 2**31 - 1, bytes(32), range(3), 2048, 4
 NONCE = hashlib.sha256(msgpack.packb([1, "1.0"])).digest()[:12]

@@ -9,12 +9,11 @@ import pytest
 import torch
 import toy_envs
 from conftest import make_driver, python
+from helpers import spy, write_logs
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from scipy import optimize, stats
-from test_gradients import spy
-from test_runs import write_logs
 from torch import nn
 
 import ppmarl

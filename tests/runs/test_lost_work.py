@@ -14,7 +14,7 @@ import pytest
 import torch
 import toy_envs
 from conftest import OPEN, environment, python
-from test_runs import write_logs
+from helpers import write_logs
 
 import ppmarl
 from ppmarl.errors import ConfigError, TaskError

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from conftest import OPEN, ROOT, TINY, python, tiny_flags
+from helpers import write_day
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pettingzoo.test import parallel_api_test, parallel_seed_test
@@ -27,18 +28,6 @@ def network_of(**rules):
 
 def mean_delay(network, demand, split):
     return network.total_delay(np.array(demand), split) / np.sum(demand)
-
-
-def write_day(path, day=18, vehicles=30, latitude=30.0):
-    """A fleet that drives from 06:00 to 09:00, and one fix at (0, 0)."""
-    rng, lines = np.random.default_rng(day), ["bus,time,lat,lon", f"0,2015-03-{day} 05:00,0,0"]
-    for vehicle in range(vehicles):
-        for minute in range(360, 540, 15):
-            north, east = rng.normal(0, 0.015, 2)
-            time = f"2015-03-{day} {minute // 60}:{minute % 60:02}"
-            lines.append(f"{vehicle},{time},{latitude + north:.5f},{east - 97:.5f}")
-    path.write_text("\n".join(lines))
-    return path
 
 
 def test_queue_delay_by_hand():

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from conftest import OPEN, TINY
 from cryptography.hazmat.primitives.asymmetric import ec
+from helpers import BRISK, start_all, without_a_world, write_drone_logs
 
 import ppmarl
 from ppmarl.federation import links
@@ -26,13 +27,7 @@ from ppmarl.runs.folder import RunFolder
 
 # Each worker of pytest-xdist that ran one of these would pay for a fork server of its own.
 pytestmark = [pytest.mark.xdist_group("federation"), pytest.mark.usefixtures("fork_server")]
-BRISK = Timing(deadline=2, patience=60)
 FOUR = {"env_args": {"drones": 4}, "network": "mlp"}
-
-
-def start_all(parties):
-    for name in parties.jobs:
-        parties.start(name)
 
 
 def record(parties, name="coordinator"):
@@ -216,30 +211,8 @@ def test_bad_callers_are_refused_with_the_cause_and_the_others_carry_on(tmp_path
         assert parties.finish()["updates"] == 2
 
 
-def without_a_world(parties, source, env, arguments):
-    job = parties.jobs["coordinator"]
-    parties.jobs["coordinator"] = type(job)(job.func, job.args[0], source, **job.keywords)
-    del parties.jobs["world"]
-    for index, name in enumerate(parties.agents):
-        parties.jobs[name].keywords.update(world=None, env=env, env_args=arguments(index))
-    start_all(parties)
-
-
-def write_logs(folder, first_step_of_the_last=0):
-    rng, env = np.random.default_rng(0), ppmarl.envs.drone.parallel_env()
-    for index, name in enumerate(env.possible_agents):
-        spaces = env.observation_space(name), env.action_space(name)
-        seen = rng.uniform(-1, 1, (101, *spaces[0].shape)).astype(np.float32)
-        recorder = ppmarl.Recorder(name, *spaces)
-        for step in range(100):
-            action, reward = rng.uniform(-1, 1, 2).astype(np.float32), rng.uniform()
-            row = seen[step], action, reward, seen[step + 1], False, step % 10 == 9
-            recorder.record(step + first_step_of_the_last * (index == 2), *row)
-        recorder.save(folder / str(index))
-
-
 def test_agents_own_logs_train_as_they_do_in_one_process(train, tmp_path):
-    write_logs(tmp_path / "logs")
+    write_drone_logs(tmp_path / "logs")
     settings = OPEN | {"rows": 64, "hidden": [8], "updates": 3}
     with rehearsal("drone", tmp_path / "apart", settings, BRISK) as parties:
         without_a_world(parties, "logs", "logs", lambda n: {"folder": f"{tmp_path}/logs/{n}"})
@@ -260,7 +233,7 @@ def test_agents_own_logs_train_as_they_do_in_one_process(train, tmp_path):
 
 
 def test_misaligned_logs_are_refused(tmp_path):
-    write_logs(tmp_path / "logs", first_step_of_the_last=1)
+    write_drone_logs(tmp_path / "logs", first_step_of_the_last=1)
     with rehearsal("drone", tmp_path / "apart", {"rows": 64}, BRISK) as parties:
         without_a_world(parties, "logs", "logs", lambda n: {"folder": f"{tmp_path}/logs/{n}"})
         parties.processes["agent_2"].join(60)

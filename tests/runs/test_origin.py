@@ -9,6 +9,7 @@ import pytest
 import torch
 from conftest import OPEN, ROOT
 from gymnasium import spaces
+from helpers import BOX, write_uniform_logs
 
 import ppmarl
 from ppmarl.errors import ConfigError
@@ -18,7 +19,6 @@ from ppmarl.runs.quality import LogGain
 from ppmarl.simulation.logs import read_logs
 
 STILL = {"actor_lr": 1e-12, "critic_lr": 1e-12, "updates": 1, "seed": 5}
-BOX = spaces.Box(-1, 1, (1,))
 NOISED = {"dp": "reward", "reward_range": (-2, 2), "rows": 32, "hidden": [4], "updates": 1}
 
 
@@ -89,17 +89,6 @@ def test_a_start_that_cannot_work_names_the_cause_and_writes_nothing(cli, train,
         train(out=first, resume=True, start_from=train(**OPEN).path, **OPEN)
 
 
-def write_logs(folder, names="abc", first=0, steps=40, action=BOX, pay=lambda seen, x: seen * x):
-    rng = np.random.default_rng(first)
-    for name in names:
-        recorder = ppmarl.Recorder(name, BOX, action, seed=rng.integers(99))
-        for step in range(first, first + steps):
-            chosen = recorder.act(seen := rng.uniform(-1, 1, 1).astype(np.float32))
-            recorder.record(step, seen, chosen, float(pay(seen, chosen)[0]), seen, step % 2 == 1)
-        recorder.save(folder)
-    return {"folder": str(folder)}
-
-
 def epsilon(run):
     return max(x["epsilon"] or 0 for x in run.summary["privacy"])
 
@@ -109,14 +98,17 @@ def test_a_ledger_follows_the_logs_from_run_to_run(cli, tmp_path):
         given = NOISED | given | {"start_from": earlier and earlier.path}
         return ppmarl.train("logs", out=tmp_path / out, env_args=logs, **given)
 
-    old, new = write_logs(tmp_path / "old"), write_logs(tmp_path / "new", "bcde", first=40)
+    old, new = (
+        write_uniform_logs(tmp_path / "old"),
+        write_uniform_logs(tmp_path / "new", "bcde", first=40),
+    )
     first = train("1", old)
     with pytest.raises(ConfigError, match="cost epsilon 4 already"):
         train("2", old, first)
     with pytest.raises(ConfigError, match="keep --dp reward"):
         train("2", old, first, dp="none")
     with pytest.raises(ConfigError, match="would give a member away"):
-        train("2", write_logs(tmp_path / "overlapping", "abcd", first=39), first, epsilon=1)
+        train("2", write_uniform_logs(tmp_path / "overlapping", "abcd", first=39), first, epsilon=1)
     assert not (tmp_path / "2").exists()
     second = train("2", old, first, epsilon=1)
     third = train("3", new, second, **STILL)  # One leaves, and two join, on rows of their own.
@@ -148,14 +140,14 @@ class Rule(torch.nn.Module):
     ],
 )
 def test_the_gain_over_a_log_matches_exact_maths(tmp_path, action, pay, rule, gain):
-    write_logs(tmp_path, "a", steps=1500, action=action, pay=pay)
+    write_uniform_logs(tmp_path, "a", steps=1500, action=action, pay=pay)
     [(spec, log)] = read_logs(tmp_path).items()
     found = LogGain(Actor(spec, Rule(rule)), log, discount=0.5)()
     assert abs(found.mean - gain) < 3 * found.error < 0.1
 
 
 def test_training_on_logs_shows_each_agent_its_gain_and_publishes_none(cli, tmp_path):
-    logs = write_logs(tmp_path / "logs", steps=400)
+    logs = write_uniform_logs(tmp_path / "logs", steps=400)
     flags = ["--scheme=none", "--dp=none", "--set=actor_lr=0.02", "--set=critic_lr=0.02"]
     _, out, _ = cli(
         "train",

@@ -3,6 +3,7 @@
 import ast
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from conftest import ROOT, python
@@ -67,7 +68,7 @@ def test_under_ckks_it_beats_training_alone(site, tmp_path, monkeypatch):
 def test_it_learns_as_well_in_a_federation(site, tmp_path):
     flags = [f"--set={key}={json.dumps(x)}" for key, x in (SETTINGS | {"double_q": False}).items()]
     command = "-m", "ppmarl", "federation", TASK, "--algo=vdn", "--out", tmp_path / "run", *flags
-    result = python(*command, paths=[site], timeout=240)
+    result = python(*command, paths=[site, Path(__file__).parent], timeout=240)
     assert result.returncode == 0, result.stderr
     summary = json.loads(result.stdout)
     assert (summary["algo"], summary["scheme"]) == ("vdn", "ckks") and summary["score"] > 1.3

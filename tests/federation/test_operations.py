@@ -16,9 +16,8 @@ import numpy as np
 import pytest
 from conftest import ROOT, TINY, tiny_flags
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from helpers import BRISK, start_all, wait_until, without_a_world, write_drone_logs
 from prometheus_client.parser import text_string_to_metric_families
-from test_federation import BRISK, start_all, without_a_world, write_logs
-from test_rehearsal import wait_until
 
 import ppmarl
 from ppmarl.cli import main
@@ -158,7 +157,7 @@ def test_an_agents_budget_covers_all_the_runs_on_its_logs(tmp_path):
                 process.join(60)
         return json.loads((tmp_path / out / "sites/agent_0/summary.json").read_text())["privacy"]
 
-    write_logs(tmp_path / "logs")
+    write_drone_logs(tmp_path / "logs")
     faults("first", None)
     assert "makes epsilon 8, and this party agreed to 4" in faults("second", "first")
     assert not (tmp_path / "second/sites/agent_0/run.json").exists()

@@ -7,9 +7,8 @@ import pytest
 import torch
 import toy_envs
 from conftest import OPEN, make_driver
+from helpers import FIVE, altering, corrupt, statement
 from msgspec import msgpack
-from test_blame import altering, corrupt, statement
-from test_byzantine import FIVE
 
 import ppmarl
 from ppmarl.algorithms.off_policy import PPMARL, ActorCritic

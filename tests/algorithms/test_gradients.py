@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import make_driver
+from helpers import spy
 
 from ppmarl.algorithms.critic import VALUE_GAIN
 from ppmarl.nn.optimisers import flatten
@@ -39,17 +40,6 @@ def joined_value(critic, weights, q):
     if "layer0" in weights:
         value = value + network(q) - network(torch.zeros_like(q))
     return value
-
-
-def spy(thing, method, log):
-    original = getattr(thing, method)
-
-    def recording(*arguments):
-        log.append(arguments)
-        return original(*arguments)
-
-    setattr(thing, method, recording)
-    return log
 
 
 def assert_close(got, expected):

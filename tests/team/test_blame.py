@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 from conftest import make_driver
+from helpers import FIVE, altering, corrupt, sent, statement, weights
 from msgspec.structs import replace
-from test_byzantine import FIVE, sent, weights
 
 from ppmarl.attacks.collusion import open_upload
 from ppmarl.errors import PeerError, TeamError
@@ -26,21 +26,6 @@ def incidents(agent, kind):
 
 def public_keys(driver):
     return {agent.link.keyring.material.public for agent in driver.agents}
-
-
-def altering(party, kinds, change, recipient=None):
-    send = party.send
-
-    def altered(to, message):
-        chosen = isinstance(message, kinds) and recipient in (None, to)
-        send(to, change(message) if chosen else message)
-
-    party.send = altered
-
-
-def corrupt(reply):
-    data, at = reply.ciphertext, len(reply.ciphertext) // 4
-    return replace(reply, ciphertext=data[:at] + bytes(8) + data[at + 8 :])
 
 
 @pytest.mark.parametrize("settings", MASKED + UNMASKED)
@@ -226,10 +211,6 @@ def test_members_who_were_given_different_keys_send_nothing():
     fresh.agents[0].send = two_faced
     with pytest.raises(PeerError, match="other members or keys"):
         fresh.set_up()
-
-
-def statement(path):
-    return " ".join((path / "privacy.txt").read_text().split())
 
 
 def test_an_opening_that_names_nobody_ends_the_run_for_good(train, tmp_path, monkeypatch):

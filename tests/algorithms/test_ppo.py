@@ -8,10 +8,9 @@ import pytest
 import torch
 import toy_envs
 from conftest import OPEN
+from helpers import spy, stored_arrays, write_logs
 from hypothesis import given
 from hypothesis import strategies as st
-from test_gradients import spy
-from test_runs import stored_arrays, write_logs
 
 import ppmarl
 from ppmarl.algorithms.critic import VALUE_GAIN

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 import toy_envs
+from helpers import write_logs
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from scipy import stats
-from test_runs import write_logs
 
 import ppmarl
 from ppmarl.comparison.report import draw_scores, verdicts
