@@ -3,8 +3,10 @@
     python usecases/benchmarks/registries.py jaxmarl|vmas [NAME...]
 
 Each task trains for one update. An illegal move makes a reward NaN, which stops the run.
+Set EPISODES=4 for the slowest: storm, road_traffic and pollock.
 """
 
+import os
 import sys
 import tempfile
 from functools import partial
@@ -15,9 +17,11 @@ import ppmarl
 from ppmarl.runs.evaluation import playing
 from ppmarl.runs.tasks import open_task
 
-EPISODES = 64
+EPISODES = int(os.environ.get("EPISODES", 64))
 TINY = {"copies": EPISODES, "eval_episodes": EPISODES, "hidden": (8,), "scheme": "none"}
 TINY |= {"algo": "ppo", "updates": 1, "steps_per_update": 8}
+ARGUMENTS = {"het_mass": {"mass_noise": 0}}
+"""Its one draw serves a whole batch, so the standard errors would be too small."""
 
 
 def jaxmarl_task(name):
@@ -75,7 +79,7 @@ def vmas_task(name):
     import vmas
 
     def returns():
-        env = vmas.make_env(name, EPISODES, max_steps=100, seed=0)
+        env = vmas.make_env(name, EPISODES, max_steps=100, seed=0, **ARGUMENTS.get(name, {}))
         total, over = np.zeros(EPISODES), np.zeros(EPISODES, bool)
         while not over.all():
             _, rewards, done, _ = env.step(env.get_random_actions())
@@ -83,7 +87,7 @@ def vmas_task(name):
             total, over = total + np.where(over, 0, paid), over | done.numpy()
         return total
 
-    return partial(vmas.make_env, name), returns
+    return partial(vmas.make_env, name, **ARGUMENTS.get(name, {})), returns
 
 
 def check(factory, returns):
