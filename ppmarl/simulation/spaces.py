@@ -13,7 +13,7 @@ from ppmarl.errors import TaskError
 from ppmarl.simulation.fields import Field, Keys, Limits, as_bytes
 from ppmarl.simulation.masks import MASK_KEY, find_mask, legal
 
-__all__ = ["MASK_KEY", "AgentSpec", "Field", "describe_agent", "parts_of"]
+__all__ = ["AgentSpec", "Field", "describe_agent", "parts_of"]
 
 _HUGE = 1e30  # Environments write float32's largest number to mean "unbounded".
 _SMALLEST_IMAGE = 5
