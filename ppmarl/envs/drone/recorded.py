@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from ppmarl.arrays import Array
 from ppmarl.envs.drone.demand import Demand, walks
-from ppmarl.envs.drone.rules import TRACE_KEYS, DroneRules
+from ppmarl.envs.drone.rules import DroneRules
 from ppmarl.envs.traces.grids import is_grid, read_grids
+from ppmarl.envs.traces.rules import TRACE_KEYS, chosen_days, locate
 from ppmarl.errors import TaskError
 
 _STEP_SECONDS = 10.0
@@ -73,31 +74,17 @@ class Grid:
 def open_demand(rules: DroneRules) -> tuple[DroneRules, Demand | None]:
     """The rules come back with all that a trace decided, so that another day gets this square."""
     if rules.trace is None:
-        _refuse(rules, (*TRACE_KEYS, "step_seconds"), "a trace; name one with --env-arg trace=FILE")
+        rules.refuse((*TRACE_KEYS, "step_seconds"))
         return rules, None
-    names = [rules.trace] if isinstance(rules.trace, str) else rules.trace
-    paths = [Path(name).expanduser().absolute() for name in names]
-    rules = replace(rules, trace=tuple(map(str, paths)) if len(paths) > 1 else str(paths[0]))
+    files, paths = locate(rules.trace)
+    rules = replace(rules, trace=files)
     return _gridded(rules, paths) if all(map(is_grid, paths)) else _driven(rules, paths)
 
 
-def _refuse(rules: DroneRules, keys: tuple[str, ...], applies_to: str) -> None:
-    for key in (key for key in keys if getattr(rules, key) is not None):
-        raise TaskError(f"{key} applies to {applies_to}")
-
-
-def _chosen_days(rules: DroneRules, count: int) -> Array:
-    """Their indices. The user counts them from 1."""
-    chosen = np.arange(count) if rules.days is None else np.unique(rules.days) - 1
-    if chosen[-1] >= count:
-        raise TaskError(f"days names day {chosen[-1] + 1}, and the trace has {count}")
-    return chosen
-
-
 def _gridded(rules: DroneRules, paths: list[Path]) -> tuple[DroneRules, Demand]:
-    _refuse(rules, ("centre", "step_seconds"), f"a trace of fixes, and {rules.trace} holds counts")
+    rules.refuse(("centre", "step_seconds"), f"a trace of fixes, and {rules.trace} holds counts")
     days = read_grids(paths)
-    counts = np.concatenate(days[_chosen_days(rules, len(days))], dtype=float)
+    counts = np.concatenate(days[chosen_days("days", rules.days, len(days))], dtype=float)
     if not counts.any():
         raise TaskError(f"{rules.trace} has no vehicle on the days chosen")
     return rules, Grid(rules, counts)
@@ -121,7 +108,7 @@ def _driven(rules: DroneRules, paths: list[Path]) -> tuple[DroneRules, Demand]:
             "densest square"
         )
     days = rows["day"].unique().sort().to_numpy()
-    rows = rows.filter(rows["day"].is_in(days[_chosen_days(rules, len(days))].tolist()))
+    rows = rows.filter(rows["day"].is_in(days[chosen_days("days", rules.days, len(days))].tolist()))
     rules = replace(rules, centre=centre, step_seconds=seconds)
     steps, vehicles, east, north = (
         rows[x].to_numpy() for x in ("step", "vehicle", "east", "north")

@@ -3,14 +3,13 @@
 import itertools
 from typing import Annotated, Literal, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Meta
+
+from ppmarl.envs.traces.rules import TraceRules
 
 _MOST_OFFSETS = 1 << 21
 _OWN_ENERGY_PRICE = 0.1
 Metres = Annotated[float, Meta(gt=0, le=1e6)]
-Day = Annotated[int, Meta(ge=1, le=10**6)]
-Centre = tuple[Annotated[float, Meta(ge=-89, le=89)], Annotated[float, Meta(ge=-180, le=180)]]
-TRACE_KEYS = ("days", "centre", "columns", "date_order", "time_zone", "stale_days")
 
 
 class Layout(NamedTuple):
@@ -26,7 +25,7 @@ class Layout(NamedTuple):
     charge: slice
 
 
-class DroneRules(Struct, frozen=True, forbid_unknown_fields=True):
+class DroneRules(TraceRules, frozen=True):
     """They never hold demand, but some come from a trace. `DroneTask` says which are public."""
 
     drones: Annotated[int, Meta(ge=1, le=256)] = 3
@@ -42,14 +41,7 @@ class DroneRules(Struct, frozen=True, forbid_unknown_fields=True):
     battery: Annotated[float, Meta(le=1e6)] | None = None
     rewards: Literal["shared", "own"] = "shared"
     energy_price: Annotated[float, Meta(ge=0, le=100)] | None = None
-    trace: str | Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     step_seconds: Annotated[float, Meta(ge=1, le=3600)] | None = None
-    days: Day | Annotated[tuple[Day, ...], Meta(min_length=1)] | None = None
-    centre: Centre | None = None
-    columns: str | None = None
-    date_order: str | None = None
-    time_zone: str | None = None
-    stale_days: int | None = None
 
     def __post_init__(self) -> None:
         for key in ("speed", "coverage_radius", "user_speed"):

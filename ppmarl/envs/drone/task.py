@@ -12,8 +12,9 @@ from ppmarl.arrays import Array
 from ppmarl.envs.drone.core import DroneSimulator, reward_range
 from ppmarl.envs.drone.demand import Demand
 from ppmarl.envs.drone.oracle import has_oracle, oracle_scores
-from ppmarl.envs.drone.rules import TRACE_KEYS, DroneRules
+from ppmarl.envs.drone.rules import DroneRules
 from ppmarl.envs.drone.script import scripted_actions
+from ppmarl.envs.traces.rules import TRACE_KEYS
 from ppmarl.errors import ConfigError
 from ppmarl.presets import presets
 from ppmarl.simulation.scoring import (

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from ppmarl.arrays import Array
 from ppmarl.envs.iov import synthetic
 from ppmarl.envs.iov.network import Network, zone_centres
-from ppmarl.envs.iov.rules import TRACE_KEYS, Days, Files, IovRules
+from ppmarl.envs.iov.rules import TRACE_KEYS, IovRules
 from ppmarl.envs.traces.grids import is_grid, read_grids, regrid
+from ppmarl.envs.traces.rules import Days, Files, chosen_days, locate
 from ppmarl.errors import TaskError
 
 TRAINING_STEPS = 4
@@ -77,9 +78,7 @@ def open_city(rules: IovRules) -> City:
     centres = zone_centres(rules.side, rules.zones)
     network = Network(places, np.broadcast_to(rules.radius, places.shape), centres)
     if rules.trace is None:
-        for key in TRACE_KEYS:
-            if getattr(rules, key) is not None:
-                raise TaskError(f"{key} applies to a trace; name one with --env-arg trace=FILE")
+        rules.refuse(TRACE_KEYS)
         usual = regrid(synthetic.usual_day()[None], rules.zones)
         return City(rules, network, usual * (rules.fleet or synthetic.FLEET) / _rush_fleet(usual))
     rules, vehicles, test_vehicles = _training_and_test_days(rules, rules.trace)
@@ -122,9 +121,7 @@ def _training_and_test_days(rules: IovRules, trace: Files) -> tuple[IovRules, Ar
 
 def _recorded(rules: IovRules, files: Files) -> tuple[IovRules, Files, Array]:
     """The rules with a centre, the files' absolute paths, and the vehicles on each day."""
-    names = [files] if isinstance(files, str) else files
-    paths = [Path(name).expanduser().absolute() for name in names]
-    files = tuple(map(str, paths)) if len(paths) > 1 else str(paths[0])
+    files, paths = locate(files)
     if all(map(is_grid, paths)):
         return rules, files, regrid(read_grids(paths), rules.zones)
     rules, vehicles = _counted_fixes(rules, files, paths)
@@ -133,10 +130,7 @@ def _recorded(rules: IovRules, files: Files) -> tuple[IovRules, Files, Array]:
 
 def _chosen(vehicles: Array, files: Files, key: str, days: Days | None) -> Array:
     if days is not None:
-        chosen = np.unique(days)
-        if chosen[-1] > len(vehicles):
-            raise TaskError(f"{key} names day {chosen[-1]}, and the trace has {len(vehicles)}")
-        vehicles = vehicles[chosen - 1]
+        vehicles = vehicles[chosen_days(key, days, len(vehicles))]
     if not vehicles.any():
         raise TaskError(f"{files} has no vehicle on the days chosen")
     busy: Array = vehicles[vehicles.any(axis=(1, 2))]

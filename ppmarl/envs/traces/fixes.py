@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import polars as pl
@@ -16,6 +15,7 @@ from ppmarl.envs.traces.feeds import read_json
 from ppmarl.envs.traces.files import DAMAGE, File, files_in
 from ppmarl.envs.traces.grids import is_grid
 from ppmarl.envs.traces.positions import O_ADVICE, degrees
+from ppmarl.envs.traces.rules import TraceRules
 from ppmarl.envs.traces.tables import Table, read_csv, read_parquet
 from ppmarl.envs.traces.times import check_time_options, cut_times, join_times
 from ppmarl.errors import TaskError
@@ -230,7 +230,7 @@ def _current_days(fixes: pl.DataFrame, gap: int) -> list[int]:
     )
 
 
-def read_for_task(paths: Sequence[Path], rules: Any, name: str) -> Trace:
+def read_for_task(paths: Sequence[Path], rules: TraceRules, name: str) -> Trace:
     """With the reader's options from a task's `rules`, and a warning of any rows dropped."""
     trace = read_trace(
         paths,

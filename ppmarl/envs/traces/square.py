@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ppmarl.arrays import Array
 from ppmarl.envs.traces.fixes import DAY
+from ppmarl.envs.traces.rules import Centre
 from ppmarl.errors import TaskError
 
 SLOTS = 96
@@ -15,7 +16,6 @@ _KM_PER_DEGREE = 111.195
 _STEPS = 40  # The square is placed to within this part of its side.
 _MOST_PLACES_TRIED = 64
 _MOST_COUNTS = 1 << 26
-Centre = tuple[float, float]
 
 
 def on_map(fixes: pl.DataFrame, centre: Centre, side: float) -> pl.LazyFrame:

@@ -3,7 +3,8 @@
 import polars as pl
 
 from ppmarl.envs.traces.fixes import DAY
-from ppmarl.envs.traces.square import Centre, on_map
+from ppmarl.envs.traces.rules import Centre
+from ppmarl.envs.traces.square import on_map
 from ppmarl.errors import TaskError
 
 _MINUTE = DAY // 1440
