@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import cast
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
@@ -102,7 +101,7 @@ def statements(folder: Path) -> Iterator[Statement]:
 
 def signature_faults(folder: Path, roster: Path | None) -> list[str]:
     """Without the reader's own `roster`, each signature is checked against the one beside it."""
-    trusted = read_roster(roster / ROSTER if roster.is_dir() else roster) if roster else None
+    trusted = read_roster(roster) if roster else None
     faults = ["nobody has signed this audit"] * bool(trusted and not _signers(folder))
     for home in _signers(folder):
         try:
@@ -120,9 +119,8 @@ def _faults(folder: Path, signed: _Signed, own: Roster, trusted: Roster | None) 
     if signer not in (roster := trusted or own).parties:
         yield f"{signer!r} signed this audit, and is not on the roster"
         return
-    key = cast(ec.EllipticCurvePublicKey, roster.certificate(signer).public_key())
     try:
-        key.verify(signed.signature, statement.signed_bytes, _ECDSA)
+        roster.public_key(signer).verify(signed.signature, statement.signed_bytes, _ECDSA)
     except InvalidSignature:
         yield f"the signature in {signer}'s name was not made with its key on the roster"
         return

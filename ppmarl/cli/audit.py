@@ -8,9 +8,16 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ppmarl.cli.options import EnvArgs, OtherSettings, Scheduler, Workers, parse_pairs
-from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
-from ppmarl.cli.runs import INTERRUPTED
+from ppmarl.cli.options import (
+    EnvArgs,
+    OtherSettings,
+    ResumableFolder,
+    Scheduler,
+    Workers,
+    parse_pairs,
+)
+from ppmarl.cli.output import JsonFlag, print_json, print_result, print_table
+from ppmarl.cli.sweep import many_runs
 from ppmarl.errors import ConfigError
 
 _WIDTH = 100
@@ -25,7 +32,7 @@ def audit(
     others: OtherSettings = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="By default, under runs/.")] = None,
+    out: ResumableFolder = None,
     run: Annotated[Path | None, Option(metavar="DIR", help="Audit this finished run.")] = None,
     run_env: Annotated[
         str | None, Option("--env", metavar="ENV", help="The run's task, if not a built-in one.")
@@ -65,21 +72,17 @@ def audit(
 
     arguments, scheme = parse_pairs("--env-arg", env_args), scheme or "ckks"
     settings = parse_pairs("--set", others) | ({"env_args": arguments} if arguments else {})
-    try:
-        with only_results_on_stdout():
-            if run:
-                task = RunFolder(run).read_manifest().task.name
-                folder = out or repeatable_folder("audit", task, [run_digest(run), FORMAT])
-                document = audit_run(run, folder, env=run_env, settings=settings)
-            elif env:
-                folder = out or repeatable_folder("audit", env, [quick, scheme, seeds, settings])
-                document = run_audit(
-                    env, folder, quick=quick, scheme=scheme, seeds=seeds,
-                    settings=settings, workers=scheduler or workers, progress=show,
-                )  # fmt: skip
-    except KeyboardInterrupt:
-        typer.echo("interrupted; the same command resumes", err=True)
-        raise typer.Exit(INTERRUPTED) from None
+    with many_runs():
+        if run:
+            task = RunFolder(run).read_manifest().task.name
+            folder = out or repeatable_folder("audit", task, [run_digest(run), FORMAT])
+            document = audit_run(run, folder, env=run_env, settings=settings)
+        elif env:
+            folder = out or repeatable_folder("audit", env, [quick, scheme, seeds, settings])
+            document = run_audit(
+                env, folder, quick=quick, scheme=scheme, seeds=seeds,
+                settings=settings, workers=scheduler or workers, progress=show,
+            )  # fmt: skip
     if as_json:
         print_json(document)
     else:
@@ -159,16 +162,11 @@ def canaries(
 
     settings = {"mechanism": mechanism, "epsilon": epsilon, "delta": delta}
     result = audit_privacy(dp, trials=trials, confidence=confidence, **settings)
-    if as_json:
-        print_json(asdict(result) | {"consistent": result.consistent})
-    else:
-        bound = f"{result.epsilon_lower_bound:.3f}, at {confidence:.0%} confidence"
-        print_table(
-            None,
-            [
-                ("Claimed", f"epsilon {result.claimed_epsilon:.3f}, delta {result.delta:g}"),
-                ("Lower bound on epsilon", f"{bound}, from {result.trials:,} trials"),
-                ("Verdict", "no fault found" if result.consistent else "the claim is violated"),
-            ],
-        )
+    bound = f"{result.epsilon_lower_bound:.3f}, at {confidence:.0%} confidence"
+    rows = [
+        ("Claimed", f"epsilon {result.claimed_epsilon:.3f}, delta {result.delta:g}"),
+        ("Lower bound on epsilon", f"{bound}, from {result.trials:,} trials"),
+        ("Verdict", "no fault found" if result.consistent else "the claim is violated"),
+    ]
+    print_result(as_json, asdict(result) | {"consistent": result.consistent}, None, rows)
     raise typer.Exit(0 if result.consistent else 1)

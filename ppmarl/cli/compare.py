@@ -7,9 +7,9 @@ import typer
 from typer import Option
 
 import ppmarl
-from ppmarl.cli.options import Env, Scheduler, Settings, Workers, with_settings
+from ppmarl.cli.options import Env, ResumableFolder, Scheduler, Settings, Workers, with_settings
 from ppmarl.cli.output import JsonFlag, print_json, print_table
-from ppmarl.cli.sweep import ResumableFolder, many_runs
+from ppmarl.cli.sweep import many_runs
 from ppmarl.errors import ConfigError
 
 

@@ -1,5 +1,6 @@
 """`ppmarl provision`, `roster`, `coordinator`, `world`, `agent` and `federation`."""
 
+import functools
 import logging
 import signal
 from collections.abc import Callable
@@ -9,31 +10,30 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ppmarl.cli.options import Env, NewFolder, Resume, Settings, StartFrom, with_settings
+from ppmarl.cli.options import (
+    Env,
+    NewFolder,
+    Resume,
+    Settings,
+    StartFrom,
+    with_flags,
+    with_settings,
+)
 from ppmarl.cli.output import (
     JsonFlag,
     LoggedProgress,
     ProgressLines,
     only_results_on_stdout,
     print_json,
+    print_result,
     print_table,
 )
 from ppmarl.errors import ConfigError, PpmarlError
 from ppmarl.federation.defaults import COORDINATOR_ADDRESS, WORLD_ADDRESS, Endpoints, Timing
 
 app = typer.Typer()
-IdentityFolder = Annotated[
-    Path, Option("--identity", metavar="DIR", help="Holds this party's key.pem, and roster.json.")
-]
-OwnFolder = Annotated[
-    Path, Option("--out", metavar="DIR", help="This party's run folder; a restart continues it.")
-]
 Listen = Annotated[str, Option(metavar="HOST:PORT", help="Where agents reach it.")]
-Public = Annotated[bool, Option("--public", help="Allow listening beyond loopback.")]
-Health = Annotated[str | None, Option(metavar="HOST:PORT", help="Answer gRPC health checks.")]
-Metrics = Annotated[str | None, Option(metavar="HOST:PORT", help="Serve Prometheus metrics.")]
-Deadline = Annotated[float, Option(help="Seconds before a peer counts as lost.")]
-Patience = Annotated[float, Option(help="Seconds without progress before giving up.")]
+TakePart = Callable[..., None]
 
 
 @app.command()
@@ -73,10 +73,7 @@ def provision(
             "parties": ", ".join(roster.parties),
             "fingerprint": roster.fingerprint,
         }
-    if as_json:
-        print_json(result)
-    else:
-        print_table(None, result.items())
+    print_result(as_json, result, None, result.items())
 
 
 @app.command()
@@ -85,22 +82,17 @@ def roster(
     as_json: JsonFlag = False,
 ) -> None:
     """Print a roster's fingerprint, for its parties to compare, and when each certificate ends."""
-    from ppmarl.federation.roster import ROSTER, read_roster
+    from ppmarl.federation.roster import read_roster
 
-    found = read_roster(path / ROSTER if path.is_dir() else path)
+    found = read_roster(path)
     ends = {name: f"{found.expiry(name):%Y-%m-%d}" for name in found.parties}
     for warning in found.expiry_warnings():
         typer.echo(f"warning: {warning}", err=True)
-    if as_json:
-        print_json({"fingerprint": found.fingerprint, "expires": ends})
-    else:
-        rows = [(name, f"until {end}") for name, end in ends.items()]
-        print_table(None, [("fingerprint", found.fingerprint), *rows])
+    rows = [("fingerprint", found.fingerprint), *((x, f"until {end}") for x, end in ends.items())]
+    print_result(as_json, {"fingerprint": found.fingerprint, "expires": ends}, None, rows)
 
 
-def _take_part(
-    role: Callable[..., dict[str, Any]], timing: Timing, as_json: bool, **given: Any
-) -> None:
+def _take_part(as_json: bool, role: Callable[..., dict[str, Any]], **given: Any) -> None:
     from ppmarl.federation.logs import log_to_stderr
     from ppmarl.federation.processes import Signalled, exiting_on
 
@@ -108,7 +100,7 @@ def _take_part(
     log = logging.getLogger("ppmarl")
     try:
         with exiting_on(signal.SIGINT, signal.SIGTERM), only_results_on_stdout():
-            summary = role(timing=timing, progress=LoggedProgress(), **given)
+            summary = role(progress=LoggedProgress(), **given)
     except Signalled as stop:
         log.warning("stopped by %s; the same command continues from its checkpoint", stop.name)
         raise
@@ -124,61 +116,68 @@ def _take_part(
         )
 
 
-@app.command()
-@with_settings
+def _party_flags(
+    identity: Annotated[
+        Path, Option(metavar="DIR", help="Holds this party's key.pem, and roster.json.")
+    ],
+    out: Annotated[
+        Path, Option(metavar="DIR", help="This party's run folder; a restart continues it.")
+    ],
+    public: Annotated[bool, Option("--public", help="Allow listening beyond loopback.")] = False,
+    health: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Answer gRPC health checks.")
+    ] = None,
+    metrics: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve Prometheus metrics.")
+    ] = None,
+    deadline: Annotated[
+        float, Option(help="Seconds before a peer counts as lost.")
+    ] = Timing.deadline,
+    patience: Annotated[
+        float, Option(help="Seconds without progress before giving up.")
+    ] = Timing.patience,
+    as_json: JsonFlag = False,
+) -> TakePart:
+    return functools.partial(
+        _take_part, as_json, identity=identity, out=out, public=public,
+        timing=Timing(deadline, patience), endpoints=Endpoints(health, metrics),
+    )  # fmt: skip
+
+
+def _party_command(command: Callable[..., None]) -> Callable[..., None]:
+    return app.command()(with_flags("take_part", _party_flags, with_settings(command)))
+
+
+@_party_command
 def coordinator(
     env: Annotated[
         str,
         Argument(metavar="ENV", help="The world's task; or logs or own, if agents bring theirs."),
     ],
-    identity: IdentityFolder,
-    out: OwnFolder,
+    take_part: TakePart,
     settings: Settings,
     start_from: StartFrom = None,
     listen: Listen = COORDINATOR_ADDRESS,
-    public: Public = False,
-    health: Health = None,
-    metrics: Metrics = None,
-    deadline: Deadline = Timing.deadline,
-    patience: Patience = Timing.patience,
-    as_json: JsonFlag = False,
 ) -> None:
     """Propose a session to the agents, and serve its rounds without a secret key."""
     from ppmarl.federation.coordinator import run_coordinator
 
-    place = {"identity": identity, "out": out, "listen": listen, "public": public}
-    settings |= {"endpoints": Endpoints(health, metrics), "start_from": start_from}
-    _take_part(run_coordinator, Timing(deadline, patience), as_json, env=env, **place, **settings)
+    take_part(run_coordinator, env=env, listen=listen, start_from=start_from, **settings)
 
 
-@app.command()
-@with_settings
+@_party_command
 def world(
-    env: Env,
-    identity: IdentityFolder,
-    out: OwnFolder,
-    settings: Settings,
-    listen: Listen = WORLD_ADDRESS,
-    public: Public = False,
-    health: Health = None,
-    metrics: Metrics = None,
-    deadline: Deadline = Timing.deadline,
-    patience: Patience = Timing.patience,
-    as_json: JsonFlag = False,
+    env: Env, take_part: TakePart, settings: Settings, listen: Listen = WORLD_ADDRESS
 ) -> None:
     """Simulate a task for a federation's agents, and score them at the end."""
     from ppmarl.federation.world import run_world
 
-    place = {"identity": identity, "out": out, "listen": listen, "public": public}
-    settings |= {"endpoints": Endpoints(health, metrics)}
-    _take_part(run_world, Timing(deadline, patience), as_json, env=env, **place, **settings)
+    take_part(run_world, env=env, listen=listen, **settings)
 
 
-@app.command()
-@with_settings
+@_party_command
 def agent(
-    identity: IdentityFolder,
-    out: OwnFolder,
+    take_part: TakePart,
     settings: Settings,
     coordinator: Annotated[str, Option(metavar="HOST:PORT")] = COORDINATOR_ADDRESS,
     world: Annotated[str | None, Option(metavar="HOST:PORT")] = None,
@@ -186,23 +185,12 @@ def agent(
         str | None, Option(help="In place of a world: logs, or its own module:factory.")
     ] = None,
     start_from: StartFrom = None,
-    public: Public = False,
-    health: Health = None,
-    metrics: Metrics = None,
-    deadline: Deadline = Timing.deadline,
-    patience: Patience = Timing.patience,
-    as_json: JsonFlag = False,
 ) -> None:
     """Train one agent. It refuses a session that is weaker than the settings given here."""
     from ppmarl.federation.agent import run_agent
 
-    place = {"identity": identity, "out": out, "coordinator": coordinator, "world": world}
-    settings |= {
-        "endpoints": Endpoints(health, metrics),
-        "start_from": start_from,
-        "public": public,
-    }
-    _take_part(run_agent, Timing(deadline, patience), as_json, env=env, **place, **settings)
+    peers = {"coordinator": coordinator, "world": world}
+    take_part(run_agent, env=env, start_from=start_from, **peers, **settings)
 
 
 @app.command()

@@ -22,6 +22,7 @@ OtherSettings = Annotated[
 ]
 ActorModule = Annotated[str | None, Option(metavar="MODULE:FACTORY", help="Your own actor.")]
 NewFolder = Annotated[Path | None, Option(metavar="DIR", help="By default, new under runs/.")]
+ResumableFolder = Annotated[Path | None, Option(metavar="DIR", help="By default, under runs/.")]
 StartFrom = Annotated[
     Path | None, Option("--from", metavar="DIR", help="Start with this run's networks.")
 ]
@@ -124,19 +125,24 @@ def _read_flags(
     return given
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Show the shared flags in place of the command's `settings`, and pass it what they give."""
-    shared = inspect.signature(_read_flags).parameters
+def with_flags(
+    slot: str, read: Callable[..., Any], command: Callable[..., None]
+) -> Callable[..., None]:
+    """Show `read`'s flags in place of the command's `slot`, and pass it what `read` gives."""
+    shared = inspect.signature(read).parameters
     parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
-        parameters += shared.values() if name == "settings" else [parameter]
+        parameters += shared.values() if name == slot else [parameter]
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        settings = _read_flags(**{name: given.pop(name) for name in shared})
-        command(settings=settings, **given)
+        given[slot] = read(**{name: given.pop(name) for name in shared})
+        command(**given)
 
     by_name = [x.replace(kind=inspect.Parameter.KEYWORD_ONLY) for x in parameters]
     vars(run)["__signature__"] = inspect.Signature(by_name)
     run.__annotations__ = {x.name: x.annotation for x in parameters}
     return run
+
+
+with_settings = functools.partial(with_flags, "settings", _read_flags)

@@ -37,6 +37,15 @@ def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) 
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 
 
+def print_result(
+    as_json: bool, document: Any, header: Sequence[str] | None, rows: Iterable[Sequence[object]]
+) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        print_table(header, rows)
+
+
 @contextmanager
 def only_results_on_stdout() -> Iterator[None]:
     """Environments and plug-ins print what they like, from C too, or after resetting sys.stdout."""

@@ -5,7 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
+from ppmarl.cli.output import (
+    JsonFlag,
+    only_results_on_stdout,
+    print_json,
+    print_result,
+    print_table,
+)
 from ppmarl.errors import SchemeError
 
 app = typer.Typer(rich_markup_mode=None)
@@ -29,6 +35,12 @@ def _describe(name: str) -> dict[str, Any]:
     }
 
 
+def _row(x: dict[str, Any]) -> tuple[str, ...]:
+    if not x["available"]:
+        return x["name"], "", "", x["error"]
+    return x["name"], f"{x['security_bits']} bits", f"{x['precision']:g}", ", ".join(x["critics"])
+
+
 @app.callback(invoke_without_command=True)
 def schemes(context: typer.Context, as_json: JsonFlag = False) -> None:
     """List the installed encryption schemes, or check one."""
@@ -37,23 +49,8 @@ def schemes(context: typer.Context, as_json: JsonFlag = False) -> None:
     from ppmarl.schemes import scheme_names
 
     found = [_describe(name) for name in scheme_names()]
-    if as_json:
-        print_json({"schemes": found})
-        return
-    print_table(
-        ("Scheme", "Security", "Precision", "Critics"),
-        (
-            (
-                x["name"],
-                f"{x['security_bits']} bits",
-                f"{x['precision']:g}",
-                ", ".join(x["critics"]),
-            )
-            if x["available"]
-            else (x["name"], "", "", x["error"])
-            for x in found
-        ),
-    )
+    header = ("Scheme", "Security", "Precision", "Critics")
+    print_result(as_json, {"schemes": found}, header, map(_row, found))
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ppmarl.cli.output import JsonFlag, print_json, print_table
+from ppmarl.cli.output import JsonFlag, print_result
 from ppmarl.cli.runs import Folder, gain_rows
 
 
@@ -13,10 +13,7 @@ def status(folder: Folder, as_json: JsonFlag = False) -> None:
     from ppmarl.runs.status import run_status
 
     found = run_status(run := RunFolder(folder)) | party_status(run)
-    if as_json:
-        print_json(found)
-    else:
-        print_table(None, [row for row in _rows(found) if row[1] not in (None, "")])
+    print_result(as_json, found, None, [row for row in _rows(found) if row[1] not in (None, "")])
 
 
 def _rows(found: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -3,7 +3,6 @@
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +10,7 @@ from typer import Option
 
 from ppmarl.cli.options import (
     Env,
+    ResumableFolder,
     Scheduler,
     Settings,
     Workers,
@@ -22,7 +22,6 @@ from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, prin
 from ppmarl.cli.runs import INTERRUPTED
 
 _COLUMNS = {"score": "Score", "oracle": "Oracle", "cpu_seconds": "CPU seconds"}
-ResumableFolder = Annotated[Path | None, Option(metavar="DIR", help="By default, under runs/.")]
 
 
 @contextmanager

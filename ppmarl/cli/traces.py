@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ppmarl.cli.output import JsonFlag, print_json, print_table
+from ppmarl.cli.output import JsonFlag, print_result
 
 app = typer.Typer()
 
@@ -55,10 +55,7 @@ def traces(
             stale_days=stale_days,
         )
         report, rows = describe_trace(trace, SIDE_KM), _trace_rows
-    if as_json:
-        print_json(report)
-    else:
-        print_table(None, rows(report))
+    print_result(as_json, report, None, rows(report))
 
 
 def _trace_rows(report: dict[str, Any]) -> list[tuple[str, str]]:

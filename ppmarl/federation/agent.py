@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PeerError, PpmarlError, TaskError
 from ppmarl.federation.control import Control, Done, Finished, Hello, Leaving, Start, Welcome
 from ppmarl.federation.defaults import Endpoints, Timing
@@ -43,19 +42,17 @@ def run_agent(
     out: str | Path,
     world: str | None = None,
     env: EnvSource | None = None,
-    config: str | Path | None = None,
     start_from: str | Path | None = None,
     timing: Timing = Timing(),
     endpoints: Endpoints = Endpoints(),
     public: bool = False,
     progress: Report = None,
-    **settings: Any,
+    **given: Any,
 ) -> dict[str, Any]:
-    """Train as one agent, in a `world` or on its own `env`. `settings` are its owner's terms."""
+    """Train as one agent, in a `world` or on its own `env`. `given` are its owner's terms."""
     if (world is None) == (env is None):
         raise ConfigError("an agent needs either --world HOST:PORT, or its own --env")
     board = Dialler(read_identity(Path(identity), "agent"), timing.deadline)
-    given = given_settings(settings, config)
     own_terms(given)
     addresses = ({WORLD: world} if world else {}) | {COORDINATOR: coordinator}
     for address in addresses.values():

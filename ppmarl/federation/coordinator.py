@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import Any, cast
 
-from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PeerError
 from ppmarl.federation.control import Finished, Hello, Start
 from ppmarl.federation.defaults import COORDINATOR_ADDRESS, Endpoints, Timing
@@ -40,7 +39,6 @@ def run_coordinator(
     out: str | Path,
     listen: str = COORDINATOR_ADDRESS,
     public: bool = False,
-    config: str | Path | None = None,
     start_from: str | Path | None = None,
     timing: Timing = Timing(),
     endpoints: Endpoints = Endpoints(),
@@ -49,7 +47,7 @@ def run_coordinator(
 ) -> dict[str, Any]:
     """`env` gives spaces and defaults only. With "logs" or "own", each agent brings its own."""
     board = Listener(read_identity(Path(identity), COORDINATOR), timing.deadline, listen, public)
-    given = {"checkpoint_every": _CHECKPOINT_EVERY} | given_settings(settings, config)
+    given = {"checkpoint_every": _CHECKPOINT_EVERY} | settings
     own_terms(given)
     if given.get("attacks"):
         raise ConfigError("a coordinator cannot make agents lie; give --attack to an agent")

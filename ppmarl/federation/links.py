@@ -232,7 +232,7 @@ class Listener(Switchboard):
         shown = x509.load_pem_x509_certificate(context.auth_context()["x509_pem_cert"][0])
         name = name_in(shown.subject)
         listed = name.startswith("agent_") and name in roster.parties
-        if not listed or roster.certificate(name).public_key() != shown.public_key():
+        if not listed or roster.public_key(name) != shown.public_key():
             raise FederationError(f"{name!r} with that key is not an agent on the roster")
         if (version := dict(context.invocation_metadata()).get(VERSION_HEADER)) != str(VERSION):
             raise FederationError(

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from ppmarl.federation.faults import FederationError
-from ppmarl.federation.roster import Identity
+from ppmarl.federation.roster import Identity, subject_of
 
 
 def server_certificate(server: Identity) -> bytes:
@@ -32,7 +32,7 @@ def trust_anchor(agent: Identity, server: str) -> bytes:
 
 
 def _issuer(server: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(x509.OID_COMMON_NAME, f"the key of the {server}")])
+    return subject_of(f"the key of the {server}")
 
 
 def _issued_by_own_key(server: str, rostered: x509.Certificate) -> x509.CertificateBuilder:

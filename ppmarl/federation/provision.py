@@ -20,6 +20,7 @@ from ppmarl.federation.roster import (
     check_name,
     name_in,
     read_roster,
+    subject_of,
 )
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.storage import write_atomically
@@ -33,17 +34,13 @@ def _key(folder: Path, locked: bool) -> ec.EllipticCurvePrivateKey:
     return key_in(folder, ask_passphrase(folder / KEY, new=True) if locked else None)
 
 
-def _subject(name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(x509.OID_COMMON_NAME, name)])
-
-
 def request(folder: Path, name: str, *, locked: bool = False) -> Path:
     """Make `name`'s key in `folder`, and a signing request to send to the authority.
 
     A key that is already there is kept. A `locked` one is put under a passphrase.
     """
     check_name(name)
-    builder = x509.CertificateSigningRequestBuilder().subject_name(_subject(name))
+    builder = x509.CertificateSigningRequestBuilder().subject_name(subject_of(name))
     path, signed = folder / f"{name}.csr", builder.sign(_key(folder, locked), hashes.SHA256())
     write_atomically(path, signed.public_bytes(Encoding.PEM))
     return path
@@ -68,7 +65,7 @@ def _certificate(
 ) -> str:
     now = datetime.now(UTC)
     builder = x509.CertificateBuilder(
-        _subject(AUTHORITY), _subject(name), key, x509.random_serial_number(),
+        subject_of(AUTHORITY), subject_of(name), key, x509.random_serial_number(),
         now - _CLOCK_SKEW, now + timedelta(days),
     )  # fmt: skip
     builder = builder.add_extension(x509.BasicConstraints(name == AUTHORITY, None), critical=True)
@@ -102,7 +99,7 @@ def sign(
         roster = Roster(_certificate(AUTHORITY, signer.public_key(), signer, 2 * _MOST_DAYS), {})
     for name, key in asked:
         for other in roster.parties:
-            if (other == name) != (roster.certificate(other).public_key() == key):
+            if (other == name) != (roster.public_key(other) == key):
                 clash = "another key" if other == name else f"this key already, as {other}"
                 raise FederationError(
                     f"{name} is on the roster with {clash}; to replace that entry, delete it first"

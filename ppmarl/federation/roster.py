@@ -5,11 +5,15 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import cast
 
 import msgspec
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from cryptography.hazmat.primitives.asymmetric.ec import (
+    EllipticCurvePrivateKey,
+    EllipticCurvePublicKey,
+)
 from msgspec import Struct
 
 from ppmarl.federation.faults import FederationError
@@ -30,6 +34,10 @@ def check_name(name: str) -> None:
         )
 
 
+def subject_of(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(x509.OID_COMMON_NAME, name)])
+
+
 def name_in(subject: x509.Name) -> str:
     return "".join(str(x.value) for x in subject.get_attributes_for_oid(x509.OID_COMMON_NAME))
 
@@ -43,6 +51,9 @@ class Roster(Struct, frozen=True):
 
     def certificate(self, name: str) -> x509.Certificate:
         return x509.load_pem_x509_certificate(self.parties[name].encode())
+
+    def public_key(self, name: str) -> EllipticCurvePublicKey:
+        return cast(EllipticCurvePublicKey, self.certificate(name).public_key())
 
     @property
     def agents(self) -> int:
@@ -68,6 +79,8 @@ class Roster(Struct, frozen=True):
 
 
 def read_roster(path: Path) -> Roster:
+    """From its file, or the folder that holds it."""
+    path = path / ROSTER if path.is_dir() else path
     try:
         roster = msgspec.json.decode(read_small(path).decode("utf-8-sig"), type=Roster)
         if roster.format != FORMAT:
@@ -99,7 +112,7 @@ class Identity:
 def read_identity(folder: Path, role: str | None = None) -> Identity:
     """TLS says little when it refuses a peer, so each party finds its own faults first."""
     roster, key = read_roster(folder / ROSTER), read_key(folder / KEY)
-    names = [x for x in roster.parties if roster.certificate(x).public_key() == key.public_key()]
+    names = [x for x in roster.parties if roster.public_key(x) == key.public_key()]
     if not names:
         raise FederationError(f"{folder / KEY} has no certificate: its owner is off the roster")
     name = names[0]

@@ -1,7 +1,6 @@
 """A member's message to a teammate, on its way through the coordinator: HPKE, and ECDSA."""
 
 import hashlib
-from typing import cast
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives import hashes, hpke
@@ -22,13 +21,9 @@ class Sealer:
         """A box opens only for a teammate who holds the same `agreement`."""
         self._identity, self._digest = identity, hashlib.sha256(agreement).digest()
 
-    def _public_key(self, name: str) -> ec.EllipticCurvePublicKey:
-        key = self._identity.roster.certificate(name).public_key()
-        return cast(ec.EllipticCurvePublicKey, key)
-
     def seal(self, recipient: str, data: bytes) -> Sealed:
         me, label = self._identity, _label(self._identity.name, recipient)
-        box = _SUITE.encrypt(self._digest + data, self._public_key(recipient), info=label)
+        box = _SUITE.encrypt(self._digest + data, me.roster.public_key(recipient), info=label)
         return Sealed(me.name, recipient, box, me.key.sign(label + box, _SIGNATURE))
 
     def open(self, sealed: Sealed) -> bytes:
@@ -37,7 +32,7 @@ class Sealer:
             raise PeerError(COORDINATOR, f"it holds a box from {sender!r}, who is no agent")
         label = _label(sender, me.name)
         try:
-            self._public_key(sender).verify(sealed.signature, label + sealed.box, _SIGNATURE)
+            me.roster.public_key(sender).verify(sealed.signature, label + sealed.box, _SIGNATURE)
             content = _SUITE.decrypt(sealed.box, me.key, info=label)
         except (InvalidSignature, InvalidTag) as error:
             raise PeerError(COORDINATOR, f"{sender} did not seal it to {me.name}") from error

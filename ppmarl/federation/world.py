@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from ppmarl.config import given_settings
 from ppmarl.errors import PeerError, TaskError
 from ppmarl.federation.control import Finished, Start, Welcome
 from ppmarl.federation.defaults import WORLD_ADDRESS, Endpoints, Timing
@@ -30,14 +29,12 @@ def run_world(
     out: str | Path,
     listen: str = WORLD_ADDRESS,
     public: bool = False,
-    config: str | Path | None = None,
     timing: Timing = Timing(),
     endpoints: Endpoints = Endpoints(),
     progress: Report = None,
-    **settings: Any,
+    **given: Any,
 ) -> dict[str, Any]:
     board = Listener(read_identity(Path(identity), WORLD), timing.deadline, listen, public)
-    given = given_settings(settings, config)
     own_terms(given)
     # A continued run keeps its arguments, even those whose defaults have changed since.
     earlier = folder.read_arguments() if (folder := RunFolder(out)).holds_run else {}
