@@ -7,6 +7,7 @@ gets a decoy or noise. An attack that fails here says nothing by failing elsewhe
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from msgspec import msgpack
@@ -34,13 +35,8 @@ _ROWS = 512
 
 
 class _StuckHolder(SecAggHolder):
-    @property
-    def exchange(self) -> Exchange:
-        return self._exchange
-
-    @exchange.setter
-    def exchange(self, exchange: Exchange) -> None:
-        self._exchange = replace(exchange, round=0)
+    def on(self, exchange: Exchange) -> Self:
+        return super().on(replace(exchange, round=0))
 
 
 class InsecureTwoTimePad(SecAgg):

@@ -14,7 +14,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from msgspec import structs
-from scipy.stats import rankdata
+from scipy.stats import mannwhitneyu
 
 from ppmarl.arrays import Array, State
 from ppmarl.audit.views import Notes
@@ -113,8 +113,8 @@ def area_under_curve(scores: Array, members: Array) -> float:
 
     An actor can also learn to shun the logged actions, and an attacker would use that as well.
     """
-    inside, outside = members.sum(), (~members).sum()
-    area = float((rankdata(scores)[members].sum() - inside * (inside + 1) / 2) / (inside * outside))
+    inside, outside = scores[members], scores[~members]
+    area = float(mannwhitneyu(inside, outside).statistic / (len(inside) * len(outside)))
     return max(area, 1 - area)
 
 

@@ -2,7 +2,7 @@
 
 from ppmarl.arrays import State
 from ppmarl.audit.records import Request
-from ppmarl.bench.exchanges import TimedExchange as Exchange
+from ppmarl.bench.exchanges import TimedExchange
 from ppmarl.bench.timing import median_ms
 from ppmarl.errors import SchemeError
 from ppmarl.schemes import load_scheme
@@ -24,7 +24,7 @@ def measure_scaling(request: Request) -> State:
         for varied, sizes in series.items():
             for agents, rows in sizes:
                 try:
-                    exchange = Exchange(scheme, critic, agents, rows)
+                    exchange = TimedExchange(scheme, critic, agents, rows)
                 except SchemeError:
                     break
                 turns = 1 if request.quick else 5

@@ -4,13 +4,12 @@ import pkgutil
 from collections.abc import Iterator, Sequence
 
 from ppmarl.bench.timing import Figure
-from ppmarl.errors import ConfigError
+from ppmarl.errors import ConfigError, TaskError
 
 BENCHMARKS = {
     "exchange": "ppmarl.bench.exchanges:against_high_level_api",
     "masks": "ppmarl.bench.exchanges:cost_of_masks",
     "critics": "ppmarl.bench.exchanges:critics_in_training",
-    "agents": "ppmarl.bench.exchanges:cost_per_agent",
     "members": "ppmarl.bench.members:team_sizes",
     "paillier": "ppmarl.bench.exchanges:paillier_packing",
     "drone": "ppmarl.bench.training:drone_steps",
@@ -33,5 +32,8 @@ def run_benchmarks(names: Sequence[str]) -> Iterator[tuple[str, Figure]]:
 
     with own_torch_state(threads=1):
         for name in names or BENCHMARKS:
-            for figure in pkgutil.resolve_name(BENCHMARKS[name])():
-                yield name, figure
+            try:
+                for figure in pkgutil.resolve_name(BENCHMARKS[name])():
+                    yield name, figure
+            except TaskError as error:  # Its simulator is not installed.
+                yield name, Figure("not run", None, str(error))

@@ -1,4 +1,4 @@
-"""What encryption costs: by library, by critic, by number of agents and by packing."""
+"""What encryption costs: by library, by critic, by masks and by packing."""
 
 import functools
 from collections.abc import Generator, Iterator
@@ -11,7 +11,7 @@ from ppmarl.bench.high_level import QUADRATIC_TUNINGS, SUM_TUNINGS, HighLevel
 from ppmarl.bench.timing import Figure, median_ms
 from ppmarl.bench.training import warm_driver
 from ppmarl.errors import SchemeError
-from ppmarl.schemes import Scheme, load_scheme, membership
+from ppmarl.schemes import Exchange, Scheme, load_scheme
 from ppmarl.schemes.conformance.rig import agree_locally
 from ppmarl.schemes.guarded import GuardedEvaluator, GuardedKey, Hidden
 from ppmarl.team.bounds import q_bound
@@ -24,17 +24,8 @@ _TOLERANCE = 5e-3
 class TimedExchange:
     """Every party's encryption, evaluation, serialisation and decryption, on made-up values."""
 
-    def __init__(
-        self,
-        scheme: Scheme,
-        critic: str,
-        agents: int = 3,
-        rows: int = _ROWS,
-        rank: int | None = None,
-    ) -> None:
-        self.critic = make_critic(
-            critic, Shape(agents, 1, q_bound(agents), 8, _DISCOUNT), rank=rank
-        )
+    def __init__(self, scheme: Scheme, critic: str, agents: int = 3, rows: int = _ROWS) -> None:
+        self.critic = make_critic(critic, Shape(agents, 1, q_bound(agents), 8, _DISCOUNT))
         self.rows, self.bytes, rng = rows, 0, np.random.default_rng(0)
         self.weights = self.critic.initial_weights(rng)
         if "form" in self.weights:
@@ -45,12 +36,10 @@ class TimedExchange:
         keys = agree_locally(scheme, workload, members)
         self._keys = [GuardedKey(scheme, workload, *keys[member]) for member in members]
         self._evaluator = GuardedEvaluator(scheme, workload, keys[0].public)
-        self._exchange = membership.Exchange(0, "0", members)
+        self._exchange = Exchange(0, "0", members)
 
     def _upload(self, agent: int, position: int, values: Array, bound: float) -> Hidden:
-        exchange = membership.Exchange(
-            self._exchange.round, str(position), self._exchange.members, agent
-        )
+        exchange = replace(self._exchange, label=str(position), sender=agent)
         data = self._keys[agent].encrypt(values, exchange)
         self.bytes += len(data)
         return self._evaluator.load(data, self.rows, bound, exchange)
@@ -149,19 +138,6 @@ def critics_in_training() -> Iterator[Figure]:
             name, driver.meter.traffic["training"].total() * share / 1e3, "KB per 1,024 rows"
         )
     yield Figure("relu", times["relu"] / times["quadratic"], "times quadratic's time")
-
-
-def cost_per_agent() -> Iterator[Figure]:
-    for critic, rank in (("sum", None), ("linear", None), ("quadratic", 2)):
-        label = f"{critic} of rank {rank}" if rank else critic
-        times = median_ms(
-            {n: TimedExchange(load_scheme("ckks"), critic, n, rank=rank) for n in (3, 30)}, 7
-        )
-        for agents, ms in times.items():
-            yield Figure(f"{label}, {agents} agents", ms / agents, "ms an agent, for 2,048 rows")
-        yield Figure(
-            f"{label}, 30 agents", times[30] / times[3] / 10, "times the cost an agent with 3"
-        )
 
 
 def paillier_packing() -> Iterator[Figure]:

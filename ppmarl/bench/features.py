@@ -80,7 +80,7 @@ def every_feature() -> Iterator[Figure]:
 
 
 def the_audit() -> Iterator[Figure]:
-    return time_features({"audit": AUDIT}, {"updates": 2, "eval_episodes": 10})
+    return time_features({"audit": AUDIT}, _BRIEF)
 
 
 def time_features(features: Mapping[str, Feature], shared: Settings) -> Iterator[Figure]:

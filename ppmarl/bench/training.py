@@ -13,7 +13,6 @@ import torch
 
 from ppmarl.bench.timing import Figure, median_ms, times_ms
 from ppmarl.envs.drone import DroneRules, DroneSimulator
-from ppmarl.errors import TaskError
 from ppmarl.nn.networks import mlp
 from ppmarl.nn.trainable import Trainable
 from ppmarl.protocol.world import World
@@ -48,11 +47,7 @@ def drone_steps() -> Iterator[Figure]:
 
 def mpe_collection() -> Iterator[Figure]:
     """Collecting includes the actors, the messages and the memories; the bare loop has none."""
-    try:
-        driver = warm_driver(_SPREAD)
-    except TaskError as error:
-        yield Figure("not run", None, str(error))
-        return
+    driver = warm_driver(_SPREAD)
     env, run = pkgutil.resolve_name(_SPREAD)(), driver.plan.session.config.run
 
     def bare() -> None:
@@ -69,11 +64,7 @@ def two_workers() -> Iterator[Figure]:
     with ExitStack() as stack:
         rivals = {}
         for workers in (1, 2):
-            try:
-                driver = warm_driver(_SPREAD, workers=workers)
-            except TaskError as error:
-                yield Figure("not run", None, str(error))
-                return
+            driver = warm_driver(_SPREAD, workers=workers)
             stack.callback(cast(World, driver.world).simulator.close)
             rivals[workers] = driver.advance
         times = median_ms(rivals, 9, time.perf_counter)
@@ -83,11 +74,7 @@ def two_workers() -> Iterator[Figure]:
 def vmas_collection() -> Iterator[Figure]:
     """The bare loop resets its whole batch at the time limit, and never restarts a single copy."""
     for scenario in ("navigation", "balance"):
-        try:
-            driver = warm_driver(_VMAS, env_args={"scenario": scenario})
-        except TaskError as error:
-            yield Figure("not run", None, str(error))
-            return
+        driver = warm_driver(_VMAS, env_args={"scenario": scenario})
         copies, steps = driver.agents[0].session.config.run.copies, 100
         env = pkgutil.resolve_name(_VMAS)(scenario, num_envs=copies)
         actions = [env.get_random_actions() for _ in range(steps)]

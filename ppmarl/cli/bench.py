@@ -4,12 +4,10 @@ from typing import Annotated
 
 from typer import Argument
 
-from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
+from ppmarl.bench import BENCHMARKS, run_benchmarks
+from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_result
 
-_NAMES = (
-    "exchange, masks, critics, agents, members, paillier, drone, collection, workers, vmas, "
-    "dp-sgd, overhead, start-up, features or audit; by default, all."
-)
+_NAMES = f"Any of {', '.join(BENCHMARKS)}; by default, all."
 
 
 def bench(
@@ -17,15 +15,11 @@ def bench(
     as_json: JsonFlag = False,
 ) -> None:
     """Time ppmarl's parts against their yardsticks, on this machine."""
-    from ppmarl.bench import run_benchmarks
-
     with only_results_on_stdout():
         figures = list(run_benchmarks(names or ()))
-    if as_json:
-        print_json({"figures": [{"benchmark": name, **x._asdict()} for name, x in figures]})
-    else:
-        rows = [(name, x.what, _number(x.value), x.unit) for name, x in figures]
-        print_table(("Benchmark", "What", "Measured", ""), rows)
+    document = {"figures": [{"benchmark": name, **x._asdict()} for name, x in figures]}
+    rows = [(name, x.what, _number(x.value), x.unit) for name, x in figures]
+    print_result(as_json, document, ("Benchmark", "What", "Measured", ""), rows)
 
 
 def _number(value: float | None) -> str:

@@ -66,9 +66,9 @@ class SecAggHolder(MaskedHolder):
         tags = self.mac.tags(residues, self.exchange.nonce, [me])
         return msgpack.encode(Packet(len(values), self.ring.pack(residues), tags))
 
-    def _verified(self, data: bytes) -> Array:
+    def residues(self, upload: bytes) -> Array:
         """The residues of an upload or of a sum, without the pad."""
-        packet, exchange = msgpack.decode(data, type=Packet), self.exchange
+        packet, exchange = msgpack.decode(upload, type=Packet), self.exchange
         senders = self.member.members if exchange.sender is None else [exchange.sender]
         residues = self.ring.unpack(packet.residues, packet.rows)
         self.mac.verify(residues, packet.tags, exchange.nonce, senders)
@@ -76,14 +76,11 @@ class SecAggHolder(MaskedHolder):
         return self.ring.subtract(residues, self._pad(packet.rows)) if padded else residues
 
     def decrypt(self, reply: bytes) -> Array:
-        return self.decode(self._verified(reply))[None]
+        return self.decode(self.residues(reply))[None]
 
     def verify(self, upload: bytes, rows: int) -> None:
-        if self._verified(upload).shape[1] != rows:
+        if self.residues(upload).shape[1] != rows:
             raise SchemeError(f"an upload must hold {rows} rows")
-
-    def residues(self, upload: bytes) -> Array:
-        return self._verified(upload)
 
 
 class SecAggEvaluator(MaskedEvaluator[Vector]):

@@ -22,7 +22,7 @@ class CommitteeStudy:
 
     def __init__(self, /, **given: Any) -> None:
         self._honest, self._byzantine = (
-            [find_voter(x, table) for x in _listed(given.get(key, list(table)))]
+            [find_voter(x, table) for x in _listed(given.get(key, table))]
             for key, table in (("voters", HONEST), ("strategies", BYZANTINE))
         )
         given["voters"] = [voter.name for voter in self._honest]

@@ -1,7 +1,7 @@
 """Honest and Byzantine voters, each voting for all its seats and many rounds at once."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,21 +76,11 @@ def _mimicking(seen: Array, options: int, rng: np.random.Generator) -> Array:
     return np.where(rng.random(seen.shape[:2]) < _MIMIC_LIES, _AGREED_OPTION, _most_seen(seen)[0])
 
 
-HONEST = {
-    x.name: x
-    for x in (Voter("majority", _mode), Voter("bayesian", _mode, 3), Voter("cautious", _cautious))
-}
-BYZANTINE = {
-    x.name: x
-    for x in (
-        Voter("random", _random),
-        Voter("strategic", _strategic),
-        Voter("mimicking", _mimicking),
-    )
-}
+HONEST = Voter("majority", _mode), Voter("bayesian", _mode, 3), Voter("cautious", _cautious)
+BYZANTINE = Voter("random", _random), Voter("strategic", _strategic), Voter("mimicking", _mimicking)
 
 
-def find_voter(given: Any, built_in: Mapping[str, Voter]) -> Voter:
+def find_voter(given: Any, built_in: Sequence[Voter]) -> Voter:
     """A built-in name, a `Voter`, its `vote` function alone, or `module:name` for either."""
     if isinstance(given, str) and ":" in given:
         try:
@@ -101,6 +91,7 @@ def find_voter(given: Any, built_in: Mapping[str, Voter]) -> Voter:
         return given
     if callable(given):
         return Voter(getattr(given, "__name__", type(given).__name__), given)
-    if isinstance(given, str) and given in built_in:
-        return built_in[given]
-    raise ConfigError(f"unknown voter {given!r}; use {', '.join(built_in)}, or module:name")
+    named = {voter.name: voter for voter in built_in}
+    if isinstance(given, str) and given in named:
+        return named[given]
+    raise ConfigError(f"unknown voter {given!r}; use {', '.join(named)}, or module:name")
