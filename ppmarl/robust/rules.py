@@ -73,8 +73,7 @@ def centered_clipping(
 
 def clipping_factors(lengths: Array, radius: Array | float) -> Array:
     """min(1, radius / length)."""
-    factors: Array = np.divide(radius, lengths, out=np.ones_like(lengths), where=lengths > radius)
-    return factors
+    return np.divide(radius, lengths, out=np.ones_like(lengths), where=lengths > radius)
 
 
 def nearest_neighbour_mixing(vectors: Array, tolerate: int) -> Array:
@@ -83,8 +82,7 @@ def nearest_neighbour_mixing(vectors: Array, tolerate: int) -> Array:
     nearest = np.argsort(_squared_distances(vectors), axis=1, kind="stable")[:, :kept]
     weights = np.zeros((len(vectors), len(vectors)))
     np.put_along_axis(weights, nearest, 1 / kept, axis=1)
-    mixed: Array = weights @ vectors
-    return mixed
+    return weights @ vectors
 
 
 def bucketing(vectors: Array, bucket_size: int = BUCKET_SIZE) -> Array:

@@ -76,5 +76,4 @@ class LogGain:
 
 
 def _fitted(known: Array, values: Array) -> Array:
-    fitted: Array = known @ np.linalg.lstsq(known, values)[0]
-    return fitted
+    return known @ np.linalg.lstsq(known, values)[0]

@@ -18,8 +18,7 @@ DISCRETE_MOVES = np.concatenate([[0], _HEADINGS, _HEADINGS * 0.4])
 def fly(rules: DroneRules, drones: Array, velocity: Array) -> Array:
     """Move by `velocity`, in units of top speed, and stop at the square's edge."""
     moved = drones + rules.speed * velocity / np.maximum(np.abs(velocity), 1.0)
-    clipped: Array = np.clip(moved.real, 0, rules.side) + 1j * np.clip(moved.imag, 0, rules.side)
-    return clipped
+    return np.clip(moved.real, 0, rules.side) + 1j * np.clip(moved.imag, 0, rules.side)
 
 
 def energy(velocity: Array) -> Array:

@@ -133,8 +133,7 @@ def _chosen(vehicles: Array, files: Files, key: str, days: Days | None) -> Array
         vehicles = vehicles[chosen_days(key, days, len(vehicles))]
     if not vehicles.any():
         raise TaskError(f"{files} has no vehicle on the days chosen")
-    busy: Array = vehicles[vehicles.any(axis=(1, 2))]
-    return busy
+    return vehicles[vehicles.any(axis=(1, 2))]
 
 
 def _counted_fixes(rules: IovRules, files: Files, paths: list[Path]) -> tuple[IovRules, Array]:

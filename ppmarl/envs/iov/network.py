@@ -30,8 +30,7 @@ def queue_delay(utilisation: Array) -> Array:
 def zone_centres(side: float, zones: int) -> Array:
     """Kilometres east + i·north of the south-west corner, row by row from the south."""
     ticks = (np.arange(zones) + 0.5) * side / zones
-    centres: Array = (ticks + 1j * ticks[:, None]).ravel()
-    return centres
+    return (ticks + 1j * ticks[:, None]).ravel()
 
 
 class Network:

@@ -16,8 +16,7 @@ move [runs, agents, d]. An offset is a neighbour's vector less the agent's own."
 
 
 def plain_gossip(offsets: Array, weights: Array) -> Array:
-    updates: Array = (weights[..., None, :] @ offsets)[..., 0, :]
-    return updates
+    return (weights[..., None, :] @ offsets)[..., 0, :]
 
 
 def clipped_gossip(radius: float | None, tolerate: int) -> Rule:
@@ -84,8 +83,7 @@ class Gossip:
             self._apply_attack(offsets, self._attack)
         updates = self._rule(offsets, weights)
         updates[:, : self.liars] = 0
-        mixed: Array = vectors + updates
-        return mixed
+        return vectors + updates
 
     def consensus(self, vectors: Array) -> Array:
         for _ in range(self.topology.consensus_rounds):

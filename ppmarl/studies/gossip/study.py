@@ -182,5 +182,4 @@ class GossipStudy:
 def _features(positions: Array) -> Array:
     """Every agent's x and y, one-hot: [runs, copies, agents, 2] -> [runs, 1, copies, features]."""
     runs, copies = positions.shape[:2]
-    features: Array = _COORDINATES[positions].reshape(runs, 1, copies, -1)
-    return features
+    return _COORDINATES[positions].reshape(runs, 1, copies, -1)
