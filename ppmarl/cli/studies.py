@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from ppmarl.cli.options import NewFolder, parse_pairs
 from ppmarl.cli.output import JsonFlag, only_results_on_stdout, print_json, print_table
-
-if TYPE_CHECKING:
-    from ppmarl.tables import Table
+from ppmarl.tables import Table
 
 app = typer.Typer()
 Seed = Annotated[int | None, Option(help="The first seed; 0 by default.")]
@@ -98,7 +96,7 @@ def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _show(summary: dict[str, Any], tables: Iterable["Table"], folder: Path, as_json: bool) -> None:
+def _show(summary: dict[str, Any], tables: Iterable[Table], folder: Path, as_json: bool) -> None:
     from ppmarl.studies.reports import REPORT
 
     if as_json:

@@ -56,14 +56,7 @@ class _First:
 class OutsideTask(Task):
     simulated = True
 
-    def __init__(
-        self,
-        name: str,
-        maker: Callable[..., Any],
-        arguments: Mapping[str, Any],
-        first: _First | None = None,
-    ) -> None:
-        first = first or _First(maker, arguments)
+    def __init__(self, name: str, first: _First, arguments: Mapping[str, Any]) -> None:
         self._factory = first.factory
         try:
             batched = _as_batched(first, "num_envs" in arguments)
@@ -122,7 +115,7 @@ class OutsideTask(Task):
         workers: int,
         film: Film | None = None,
     ) -> Filmed:
-        agents, training = self.spec.agents, seed is None or seed < EVALUATION_STREAM
+        agents, training = self.played, seed is None or seed < EVALUATION_STREAM
         if self._make_batched:
             return BatchedSimulator(self._make_batched(), copies, seed, agents, film, training)
         seeds = self.secret_seeds if seed is None else PublicSeeds(seed)
@@ -169,7 +162,7 @@ def open_outside(name: str, maker: Callable[..., Any], arguments: Mapping[str, A
     if "as_task" in vars(type(first.env)):
         task: Task = first.env.as_task()
         return task
-    return OutsideTask(name, maker, arguments, first)
+    return OutsideTask(name, first, arguments)
 
 
 def _count(given: Any, usual: int) -> int:

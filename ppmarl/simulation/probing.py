@@ -18,7 +18,7 @@ from ppmarl.simulation.apis import adapt
 from ppmarl.simulation.batched import BatchedSimulator
 from ppmarl.simulation.precision import all_fine, fine_where_needed
 from ppmarl.simulation.processes import Worker
-from ppmarl.simulation.seeding import SAFE_BITS, SecretSeeds, secret_seedings, uses_seeds
+from ppmarl.simulation.seeding import SAFE_BITS, SECRET_SEEDINGS, SecretSeeds, uses_seeds
 from ppmarl.simulation.simulator import Step, random_actions, random_play
 from ppmarl.simulation.spaces import AgentSpec
 from ppmarl.simulation.workers import start_deadline
@@ -198,7 +198,7 @@ class Prober:
     def secret_seeds(self) -> SecretSeeds:
         """The least guessable seeding that the simulator accepts and really uses."""
         accepted: list[SecretSeeds] = []
-        for seeds in secret_seedings():
+        for seeds in SECRET_SEEDINGS:
             with suppress(TaskError), self._worker(self.needs.fresh) as worker:
                 if worker.ask(3 * self.needs.patience, "uses_seeds", seeds):
                     return seeds

@@ -48,6 +48,8 @@ class SecretSeeds(NamedTuple):
 
 
 Seeds = PublicSeeds | SecretSeeds
+SECRET_SEEDINGS = tuple(map(SecretSeeds, (128, 63, 0, SEARCHABLE_BITS, SAFE_BITS)))
+"""From the best to the last resort, which a determined agent can search."""
 
 
 def _secret_bits(bits: int) -> int:
@@ -86,11 +88,6 @@ def _held(level: list[Any], depth: int) -> Iterable[Any]:
                     inner |= {id(x): x for x in items if id(x) not in found}
         found, level = found | inner, list(inner.values())
     return found.values()
-
-
-def secret_seedings() -> Iterator[SecretSeeds]:
-    """From the best to the last resort, which a determined agent can search."""
-    return map(SecretSeeds, (128, 63, 0, SEARCHABLE_BITS, SAFE_BITS))
 
 
 def uses_seeds(seeds: SecretSeeds, env: Any, begin: Callable[[int | None], Array]) -> bool:

@@ -40,6 +40,7 @@ class Task:
         """What opens the task again, together with its name. Only its owner stores these."""
         self.logs: list[Log] = []
         self.logged_episodes = logged_episodes
+        self._alone: tuple[AgentSpec, ...] = ()
 
     @property
     def public_arguments(self) -> Settings:
@@ -84,9 +85,13 @@ class Task:
     def among(self, team: TaskSpec) -> "Task":
         """One agent's own task, as its part of a team's. Its simulator still holds it alone."""
         part = copy.copy(self)
-        part.spec = team
-        vars(part)["simulator"] = self.simulator
+        part.spec, part._alone = team, self.spec.agents
         return part
+
+    @property
+    def played(self) -> tuple[AgentSpec, ...]:
+        """The agents that its simulator holds."""
+        return self._alone or self.spec.agents
 
     def defaults(self, learner: str, given: Mapping[str, Any]) -> Settings:
         """Settings that suit this task, for every algorithm with this kind of learner."""

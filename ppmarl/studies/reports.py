@@ -3,14 +3,13 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.figure import Figure
 
 from ppmarl.errors import RunFolderError
 from ppmarl.storage import fresh_folder
 from ppmarl.tables import Table, markdown_table
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 REPORT = "report.md"
 
@@ -28,7 +27,7 @@ def empty_folder(study: str, out: str | Path | None) -> Path:
 
 
 def write_report(
-    folder: Path, summary: dict[str, Any], tables: Iterable[Table], figures: dict[str, "Figure"]
+    folder: Path, summary: dict[str, Any], tables: Iterable[Table], figures: dict[str, Figure]
 ) -> None:
     """`figures` maps a file's name to its plot."""
     with (folder / "results.json").open("x", encoding="utf-8") as file:

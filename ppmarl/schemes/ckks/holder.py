@@ -34,7 +34,7 @@ class CkksHolder(KeyHolder):
         spans = 1 if packet.summed else context.spans(packet.rows)
         slots = np.array(
             [
-                [self._slots(part) for part in context.load_group(group, spans, context.last_level)]
+                [self.slots(part) for part in context.load_group(group, spans, context.last_level)]
                 for group in packet.groups
             ],
             dtype=complex,
@@ -48,7 +48,7 @@ class CkksHolder(KeyHolder):
         vectors = np.stack([slots.real, second], axis=1).reshape(-1, slots.shape[1])
         return vectors[: packet.vectors, : packet.rows]
 
-    def _slots(self, ciphertext: Any) -> Any:
+    def slots(self, ciphertext: Any) -> Any:
         plain = seal.Plaintext()
         self._decryptor.decrypt(ciphertext, plain)
         return self._context.lanes(plain).view(complex)

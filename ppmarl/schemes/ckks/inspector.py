@@ -7,6 +7,7 @@ from tenseal import sealapi as seal
 from ppmarl.arrays import Array
 from ppmarl.schemes.base import Inspector
 from ppmarl.schemes.ckks.context import Context, Packet
+from ppmarl.schemes.ckks.holder import CkksHolder
 from ppmarl.schemes.inspection import mask_noise
 
 
@@ -24,9 +25,6 @@ class CkksInspector(Inspector):
         return msgpack.encode([context.save(part) for part in parts])
 
     def lanes(self, masked: bytes, secret: bytes) -> Array:
-        context, plain, lanes = self._context, seal.Plaintext(), []
-        decryptor = seal.Decryptor(context.seal, context.load(seal.SecretKey, secret))
-        for data in msgpack.decode(masked, type=list[bytes]):
-            decryptor.decrypt(context.load(seal.Ciphertext, data), plain)
-            lanes.append(context.lanes(plain))
-        return np.concatenate(lanes)
+        context, holder = self._context, CkksHolder(self._context, secret)
+        parts = (context.load(seal.Ciphertext, x) for x in msgpack.decode(masked, type=list[bytes]))
+        return np.concatenate([holder.slots(part).view(float) for part in parts])
