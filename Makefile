@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # These run apart, since other tests fork, which is unsafe once JAX has started its threads.
 WITH_JAX := tests/simulation/test_batched_libraries.py
 
-.PHONY: demo docs federation test
+.PHONY: demo docs federation test most-tests other-checks
 
 demo: .venv/.base
 	$(BIN)/ppmarl train drone
@@ -18,13 +18,20 @@ federation:
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict
 
-test: .venv/.simulators docs
+# The other checks use the time that tests spend waiting for their processes.
+test: export OMP_NUM_THREADS := 1
+test: .venv/.simulators
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --num-workers 2
-	$(BIN)/lint-imports
+	@$(MAKE) --no-print-directory -j 2 most-tests other-checks
+
+most-tests:
 	$(BIN)/pytest -n 2 --dist loadgroup --ignore $(WITH_JAX)
-	$(BIN)/pytest -n 2 --dist loadgroup $(WITH_JAX)
+
+other-checks: docs
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest $(WITH_JAX)
 
 .venv/.base: PACKAGE := .
 .venv/.dev: PACKAGE := '.[dev,dask,onnx,paillier,tensorboard]'

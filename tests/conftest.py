@@ -1,8 +1,10 @@
+import gc
 import json
 import os
 import random
 import subprocess
 import sys
+from functools import partial
 from multiprocessing import forkserver
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from hypothesis import settings
 
 import ppmarl
 from ppmarl import randomness
+from ppmarl.federation.processes import CONTEXT, end_process, start_process
 from ppmarl.runs.parties import Parties
 from ppmarl.runs.planning import make_plan
 
@@ -19,10 +22,22 @@ ROOT = Path(__file__).parent.parent
 TINY = {"rows": 64, "copies": 16, "memory_rows": 400, "hidden": (8,), "eval_episodes": 4}
 TINY |= {"network": "mlp"}  # The quickest. test_drone_networks.py has the drone task's default.
 OPEN = {"scheme": "none", "dp": "none"}
+FEW_STEPS = {"local_steps": 2}  # For an off-policy run that need not learn.
 
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The whole product's tests are the longest, and one worker would end on them alone."""
+    items.sort(key=lambda item: item.path.parent != ROOT / "tests")
+
+
+def pytest_runtest_setup():
+    """Or the garbage collector would scan every imported library, time and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -32,12 +47,17 @@ def seeded(monkeypatch):
     monkeypatch.setattr(randomness, "urandom", random.Random(0).randbytes)
 
 
+@pytest.fixture(autouse=True)
+def unsynced(monkeypatch):
+    """No test cuts the power, and a tiny run spends a third of its time waiting for the disk."""
+    monkeypatch.setattr(os, "fsync", os.fstat)  # It too refuses a file that is not open.
+
+
 @pytest.fixture(scope="session")
 def fork_server():
-    """With the accountant loaded once, which would cost each party seconds."""
-    from ppmarl.federation.processes import CONTEXT
-
-    CONTEXT.set_forkserver_preload(["ppmarl.cli", "ppmarl.federation.rehearsal", "dp_accounting"])
+    """With the accountant and what a test file imports, which would cost each party seconds."""
+    loaded = ["ppmarl.cli", "ppmarl.federation.rehearsal", "dp_accounting", "hypothesis", "pytest"]
+    CONTEXT.set_forkserver_preload(loaded)
     forkserver.ensure_running()
 
 
@@ -89,6 +109,31 @@ def cli(tmp_path, monkeypatch, capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+def run_command(folder, words, variables, log):
+    from ppmarl.cli import main
+
+    os.chdir(folder)
+    os.environ.update(variables)
+    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+    sys.argv = ["ppmarl", *map(str, words)]
+    main()
+
+
+@pytest.fixture
+def launch(fork_server):
+    """Starts a command in a folder, whose file `log` gets its standard error."""
+    started = []
+
+    def start(folder, words, log="log"):
+        folder.mkdir(exist_ok=True)
+        started.append(start_process(partial(run_command, folder, words, dict(os.environ), log)))
+        return started[-1]
+
+    yield start
+    for process in started:
+        end_process(process)
 
 
 def python(*arguments, paths=(), **options):

@@ -36,7 +36,9 @@ def readme_commands(program):
 
 
 def test_the_readmes_commands_and_program_run(tmp_path):
-    printed = "".join(shell(command, tmp_path) for command in readme_commands("ppmarl"))
+    """Training is cut short here, as `make demo` does it in full."""
+    commands = [x + " --updates 5" * (" train " in x) for x in readme_commands("ppmarl")]
+    printed = "".join(shell(command, tmp_path) for command in commands)
     assert "Share of the oracle" in printed
     [program] = blocks("python")
     assert "drone_0" in python("-c", program, cwd=tmp_path, check=True).stdout

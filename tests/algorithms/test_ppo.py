@@ -154,7 +154,8 @@ def test_only_a_team_learns_to_do_the_favour(train, algo, favour):
 
 
 def test_every_kind_of_space_learns_its_best_action(train):
-    policy, env = train(toy_envs.Mixed, **LEARN | {"updates": 70}, **OPEN).policy, toy_envs.Mixed()
+    settings = {"updates": 40, "decay_updates": 40, "minibatches": 2, "discount": 0.1}
+    policy, env = train(toy_envs.Mixed, **LEARN | OPEN | settings).policy, toy_envs.Mixed()
     for seed in range(6):
         for agent, action in policy(env.reset(seed=seed)[0]).items():
             assert env.pay(agent, action) > -0.3, (agent, action, env.best(agent))
@@ -190,7 +191,7 @@ def test_shared_weights_stay_equal_and_unshared_ones_do_not(train):
 
 def test_a_liar_is_quarantined_and_the_rest_learn(train):
     four = {"env_args": {"possible_agents": list("abcd")}, "attacks": {"b": "garbage"}}
-    summary = train(toy_envs.Toy, **LEARN, **four).summary
+    summary = train(toy_envs.Toy, **LEARN | {"updates": 16, "minibatches": 2}, **four).summary
     assert list(summary["quarantined"]) == ["b"]
     assert [summary["agent_scores"][name] for name in "acd"] == [3, 3, 3]
 
@@ -218,7 +219,7 @@ def test_the_summary_names_the_way_of_scoring_and_the_stored_policy_follows_it(t
     assert (greedy["actions"], greedy["score"]) == ("greedy", 0)
 
 
-RECALL = LEARN | {"updates": 50, "eval_episodes": 200, "shared_reward": True}
+RECALL = LEARN | {"updates": 20, "minibatches": 2, "eval_episodes": 200, "shared_reward": True}
 
 
 def test_an_early_cue_needs_memory_which_survives_loading_and_export(train):
@@ -258,9 +259,10 @@ def test_a_module_of_ones_own_can_hold_the_state(train):
     ],
 )
 def test_resuming_equals_one_run_bit_for_bit(train, env, settings):
-    whole = train(env, "whole", updates=6, **OPEN, **settings)
-    train(env, updates=3, **OPEN, **settings)
-    resumed = train(env, updates=6, resume=True, **OPEN, **settings)
+    settings = OPEN | {"minibatches": 2} | settings
+    whole = train(env, "whole", updates=6, **settings)
+    train(env, updates=3, **settings)
+    resumed = train(env, updates=6, resume=True, **settings)
     assert stored_arrays(resumed.path) == stored_arrays(whole.path)
 
 

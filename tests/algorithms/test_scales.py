@@ -103,7 +103,8 @@ def test_one_huge_reward_does_not_flatten_the_rest(tmp_path, algo):
 
 @pytest.mark.parametrize("algo", SIZES)
 def test_a_discount_near_one_does_not_ruin_continuous_control(tmp_path, algo):
-    assert train(Steering, algo, tmp_path, discount=0.999) > 22
+    fewer = {"local_steps": 2, "local_epochs": 1} if algo == "ppmarl" else {"minibatches": 2}
+    assert train(Steering, algo, tmp_path, discount=0.999, **fewer) > 22
 
 
 class Gamble(toy_envs.Toy):

@@ -211,7 +211,8 @@ def test_rows_that_cannot_run_say_why_and_the_others_come_out(cli, tmp_path, mon
     monkeypatch.setattr(controls, "_ROWS", 128)
     monkeypatch.delitem(membership.ARMS, membership.PROTECTED)
     monkeypatch.setattr(attacks, "ATTACKS", {"ridge": attacks.ridge})
-    flags = tiny_flags(updates=1, rows=128, steps_per_update=8, local_steps=1, minibatches=1)
+    steps = dict.fromkeys(("local_steps", "local_epochs", "minibatches", "epochs"), 1)
+    flags = tiny_flags(updates=1, rows=128, steps_per_update=8, **steps)
     command = ["audit", "toy_envs:Leavers", "--quick", "--scheme", "none", "--workers", 1, "--json"]
     rows = {row["approach"]: row for row in json.loads(cli(*command, *flags)[1])["rows"]}
     assert "needs one Discrete action" in rows["FedQ"]["not_run"]

@@ -10,7 +10,7 @@ from datetime import timedelta
 import grpc
 import numpy as np
 import pytest
-from conftest import OPEN, TINY
+from conftest import FEW_STEPS, OPEN, TINY
 from cryptography.hazmat.primitives.asymmetric import ec
 from helpers import BRISK, start_all, without_a_world, write_drone_logs
 
@@ -54,7 +54,7 @@ def assert_same_policies(first, second, agents=3):
 
 
 def test_kills_and_a_freeze_change_no_weight_and_no_count_of_bytes(train, tmp_path):
-    settings = TINY | OPEN | {"updates": 200, "checkpoint_every": 8, "critic": "linear"}
+    settings = TINY | OPEN | FEW_STEPS | {"updates": 140, "checkpoint_every": 8, "critic": "linear"}
     with rehearsal("drone", tmp_path / "apart", settings, BRISK) as parties:
         start_all(parties)
         saved = {"epoch": 0}
@@ -88,7 +88,7 @@ def dawdle_while(flag, progress):
 
 def test_three_go_on_without_a_fourth_who_later_rejoins_with_its_budget(tmp_path):
     private = {"critic": "linear", "release_every": 4, "updates": 60, "checkpoint_every": 4}
-    with rehearsal("drone", tmp_path, TINY | FOUR | private, BRISK) as parties:
+    with rehearsal("drone", tmp_path, TINY | FOUR | FEW_STEPS | private, BRISK) as parties:
         slow = tmp_path / "slow"  # Or the run might end before the fourth is back.
         parties.jobs["agent_1"].keywords["progress"] = functools.partial(dawdle_while, slow)
         start_all(parties)
@@ -253,7 +253,7 @@ def test_agents_bring_their_own_environments(tmp_path):
 
 def test_a_new_epoch_replays_no_action_into_episodes_from_another_seed(tmp_path):
     """The task refuses an illegal action, and its masks depend on the seed."""
-    settings = TINY | {"updates": 60, "checkpoint_every": 1, "steps_per_update": 1}
+    settings = TINY | FEW_STEPS | {"updates": 60, "checkpoint_every": 1, "steps_per_update": 1}
     settings |= {"teams": [["a", "b"]], "copies": 64}
     with rehearsal("toy_envs:Masked", tmp_path, settings, BRISK) as parties:
         start_all(parties)

@@ -5,23 +5,19 @@ import os
 import re
 import shlex
 import signal
-import sys
 import time
-from functools import partial
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import grpc
 import numpy as np
 import pytest
-from conftest import ROOT, TINY, tiny_flags
+from conftest import FEW_STEPS, ROOT, TINY, tiny_flags
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from helpers import BRISK, start_all, wait_until, without_a_world, write_drone_logs
 from prometheus_client.parser import text_string_to_metric_families
 
 import ppmarl
-from ppmarl.cli import main
-from ppmarl.federation.processes import end_process, start_process
 from ppmarl.federation.provision import provision
 from ppmarl.federation.rehearsal import free_addresses, rehearsal, rehearse
 
@@ -33,29 +29,6 @@ IDLE, BEST = -8 / 3, -8 / 9
 @pytest.fixture
 def feeder(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "usecases/federation")
-
-
-def command(folder, words, environment):
-    os.chdir(folder)
-    os.environ.update(environment)
-    os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
-    sys.argv = ["ppmarl", *map(str, words)]
-    main()
-
-
-@pytest.fixture
-def launch():
-    """Starts a command in a folder, whose file `log` gets its standard error."""
-    started = []
-
-    def start(folder, words):
-        folder.mkdir(exist_ok=True)
-        started.append(start_process(partial(command, folder, words, dict(os.environ))))
-        return started[-1]
-
-    yield start
-    for process in started:
-        end_process(process)
 
 
 def test_three_organisations_train_extend_admit_a_fourth_and_each_exports(
@@ -133,7 +106,7 @@ def test_a_budget_in_steps_is_extended_and_a_rehearsal_starts_from_another(tmp_p
     def weights(out):
         return ppmarl.load_policy(tmp_path / out).actor("drone_1").network.state_dict()
 
-    settings = TINY | {"scheme": "secagg"}
+    settings = TINY | FEW_STEPS | {"scheme": "secagg"}
     short = rehearse("drone", out=tmp_path / "a", steps=400, **settings)
     longer = rehearse("drone", out=tmp_path / "a", steps=800, resume=True, **settings)
     assert short["steps"] <= 400 < longer["steps"] <= 800 and longer["epochs"] > short["epochs"]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import toy_envs
-from conftest import OPEN, python, tiny_flags
+from conftest import FEW_STEPS, OPEN, python, tiny_flags
 
 import ppmarl
 from ppmarl.cli.output import ProgressLines
@@ -27,6 +27,7 @@ def settings_of(run):
 def test_schedules_follow_a_budget_in_steps_and_stretch_with_it(tmp_path, algo):
     def train(steps):
         small = {"hidden": [4], "eval_episodes": 2, "copies": 4, "steps_per_update": 8}
+        small |= {"minibatches": 1} if algo == "ppo" else FEW_STEPS
         return ppmarl.train(
             toy_envs.Toy, algo=algo, steps=steps, out=tmp_path, resume=True, **small
         )

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import toy_envs
-from conftest import OPEN, ROOT, TINY, make_driver, python
+from conftest import FEW_STEPS, OPEN, ROOT, make_driver
 from gymnasium import spaces
 from helpers import stored_arrays, write_logs
 from safetensors.numpy import load_file
@@ -38,9 +38,10 @@ SPREAD = "mpe2.simple_spread_v4:parallel_env"
     ],
 )
 def test_resuming_equals_one_run_bit_for_bit(train, env, settings):
-    whole = train(env, updates=6, **OPEN, **settings)
-    first = train(env, updates=3, **OPEN, **settings)
-    second = train(env, updates=6, out=first.path, resume=True, **OPEN, **settings)
+    settings = OPEN | FEW_STEPS | settings
+    whole = train(env, updates=6, **settings)
+    first = train(env, updates=3, **settings)
+    second = train(env, updates=6, out=first.path, resume=True, **settings)
     assert stored_arrays(second.path) == stored_arrays(whole.path)
     assert second.summary["score"] == whole.summary["score"]
     curves = [(run.path / "world/metrics.csv").read_text().splitlines() for run in (second, whole)]
@@ -51,25 +52,18 @@ def test_another_seed_gives_another_run(train):
     assert stored_arrays(train(seed=0, **OPEN).path) != stored_arrays(train(seed=1, **OPEN).path)
 
 
-KILL_AT_EACH_WRITE = """
-import itertools, json, os, signal, sys
-import ppmarl
-train, settings = ppmarl.train, json.loads(sys.argv[1])
-for doomed in itertools.count():
-    if not (child := os.fork()):
-        calls = itertools.count()
-        os.fsync = lambda fd: next(calls) == doomed and os.kill(os.getpid(), signal.SIGKILL)
-        train("toy_envs:Toy", out=str(doomed), **settings)
-        os._exit(0)
-    if not os.waitpid(child, 0)[1]:
-        break
-"""
+def test_a_kill_before_or_after_any_rename_leaves_a_run_that_resumes(tmp_path, train, monkeypatch):
+    """Each rename lies between two syncs, and a copy made at one is what a kill would leave."""
+    settings = OPEN | FEW_STEPS | {"checkpoint_every": 1, "teams": [["a", "b"]]}
+    settings |= {"copies": 2, "rows": 8, "eval_episodes": 2}
+    finished, killed = tmp_path / "run", []
 
+    def copy(_):
+        killed.append(shutil.copytree(finished, tmp_path / str(len(killed))))
 
-def test_a_kill_before_or_after_any_rename_leaves_a_run_that_resumes(tmp_path, train):
-    settings = TINY | OPEN | {"updates": 2, "checkpoint_every": 1, "teams": [["a", "b"]]}
-    python("-c", KILL_AT_EACH_WRITE, json.dumps(settings), cwd=tmp_path, check=True)
-    *killed, finished = sorted(tmp_path.iterdir(), key=lambda path: int(path.name))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", copy)
+        train("toy_envs:Toy", out=finished, **settings)
     assert len(killed) > 40
     for path in killed:
         train("toy_envs:Toy", out=path, resume=True, **settings)
@@ -175,9 +169,9 @@ def test_tensorboard_gets_the_curve(train):
 
 @pytest.mark.parametrize("env", [toy_envs.Mixed, toy_envs.Masked])
 def test_exported_actors_act_the_same_under_onnxruntime(train, env):
-    run = train(env)
+    run = train(env, **OPEN)
     files = ppmarl.export(run.path)
-    for agent in make_driver(env).agents:
+    for agent in make_driver(env, **OPEN).agents:
         seen, name = agent.learner.memory.stored().observation, agent.spec.name
         session = onnxruntime.InferenceSession(files[name])
         for rows in (seen, seen[:1]):

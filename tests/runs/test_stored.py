@@ -5,15 +5,13 @@ tests/data/write_stored.py made the archive, and recorded what 0.2.0 itself did 
 
 import json
 import socket
-import subprocess
-import sys
 import tarfile
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT, environment
+from conftest import ROOT
 from helpers import assert_keeps_guarantees, contents, flat, read
 
 import ppmarl
@@ -142,7 +140,8 @@ def test_an_audit_resumes_unless_a_record_was_edited(cli, monkeypatch):
     assert (code, "DDPG, gains" in errors) == (2, True)
 
 
-def test_an_unfinished_federation_finishes_under_new_identities(cli):
+@pytest.mark.xdist_group("federation")
+def test_an_unfinished_federation_finishes_under_new_identities(cli, launch):
     assert cli("provision", "keys", "--agents", 3)[0] == 0
     with ExitStack() as stack:
         free = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
@@ -155,18 +154,13 @@ def test_an_unfinished_federation_finishes_under_new_identities(cli):
         "world": ["world", "drone", "--listen", world],
     } | {f"agent_{n}": agent for n in range(3)}
     stored = read("federation/sites/coordinator/federation.json")
-    with ExitStack() as stack:
-        parties = {}
-        for name, role in roles.items():
-            own = ["--identity", f"keys/{name}", "--out", f"federation/sites/{name}"]
-            parties[name] = subprocess.Popen(
-                [sys.executable, "-m", "ppmarl", *role, *own, *flags, "--patience=120"],
-                env=environment(),
-                stderr=stack.enter_context(Path(f"{name}.log").open("w")),
-            )
-            stack.callback(parties[name].kill)
-        for name, party in parties.items():
-            assert party.wait(180) == 0, Path(f"{name}.log").read_text()
+    parties = {}
+    for name, role in roles.items():
+        own = ["--identity", f"keys/{name}", "--out", f"federation/sites/{name}"]
+        parties[name] = launch(Path.cwd(), [*role, *own, *flags, "--patience=120"], f"{name}.log")
+    for name, party in parties.items():
+        party.join(180)
+        assert party.exitcode == 0, Path(f"{name}.log").read_text()
     for name in roles:
         record = read(f"federation/sites/{name}/federation.json")
         assert record["finished"] and record["run"] == stored["run"]

@@ -127,6 +127,7 @@ def test_a_signature_holds_under_its_roster(cli):
     assert cli("audit", "--verify", "audit", roster)[0] == 1
 
 
+@pytest.mark.xdist_group("federation")
 def test_an_unfinished_federation_finishes(fork_server):
     record = "federation/sites/agent_1/federation.json"
     stored, curve = read(record), Path("federation/sites/world/world/metrics.csv")

@@ -7,7 +7,7 @@ import threading
 import time
 
 import pytest
-from conftest import OPEN, TINY, tiny_flags
+from conftest import FEW_STEPS, OPEN, TINY, tiny_flags
 from scipy import stats
 
 from ppmarl.runs.sweep import run_folder, sweep
@@ -40,7 +40,7 @@ def test_any_key_names_a_folder_of_its_own_inside_the_sweep(tmp_path):
 def test_a_killed_dask_worker_loses_no_result(train, tmp_path):
     from distributed import LocalCluster
 
-    settings = TINY | OPEN | {"updates": 60, "checkpoint_every": 5}
+    settings = TINY | OPEN | FEW_STEPS | {"updates": 60, "checkpoint_every": 5}
     runs = {(seed,): ("drone", settings | {"seed": seed}) for seed in range(2)}
     with LocalCluster(
         n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None

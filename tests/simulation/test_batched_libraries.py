@@ -10,8 +10,6 @@ from toy_simulators import at_random, random_score, task_of
 
 from ppmarl.errors import TaskError
 
-JAX = pytest.mark.xdist_group("jax")
-
 
 @pytest.fixture
 def vmas():
@@ -120,7 +118,6 @@ def test_a_scenario_with_state_outside_its_rows_says_so_and_scores_the_same(vmas
         assert random_score(task, 1000) == pytest.approx(2, abs=0.12)
 
 
-@JAX
 def test_jaxmarl_keeps_the_last_observation_and_truncates_at_its_time_limit(jaxmarl):
     task = task_of(jaxmarl.make, env_id="MPE_simple_spread_v3")
     simulator = task.simulator(4, 0)
@@ -160,13 +157,11 @@ def stairs(jaxmarl, form=lambda by_agent: by_agent, masks="unused"):
     return Stairs()
 
 
-@JAX
 @pytest.mark.parametrize("masks", ["get_avail_actions", "get_legal_moves"])
 def test_jaxmarl_plays_only_legal_moves(jaxmarl, masks):
     assert random_score(task_of(lambda: stairs(jaxmarl, masks=masks))) == 4.5
 
 
-@JAX
 @pytest.mark.parametrize("axis", [None, 0, -1])
 def test_jaxmarl_may_give_tuples_or_arrays_and_misdeclare_their_shape(jaxmarl, axis):
     def form(by_agent):
@@ -180,13 +175,11 @@ def test_jaxmarl_may_give_tuples_or_arrays_and_misdeclare_their_shape(jaxmarl, a
     assert score["agent_scores"] == {"agent_0": 3, "agent_1": 6}
 
 
-@JAX
 def test_jaxmarl_arrays_with_no_axis_for_the_agents_are_refused(jaxmarl):
     with pytest.raises(TaskError, match=r"which axis of \(3,\) is for its 2 agents"):
         task_of(lambda: stairs(jaxmarl, lambda by_agent: by_agent["agent_0"]))
 
 
-@JAX
 def test_jaxmarl_restarts_only_the_copies_that_ended_and_heeds_a_flag_for_truncation(jaxmarl):
     simulator = task_of(lambda: stairs(jaxmarl)).simulator(2, 0)
     steps = [simulator.step([np.array(x)[:, None]] * 2) for x in ([0, 0], [1, 0], [2, 0])]
@@ -195,7 +188,6 @@ def test_jaxmarl_restarts_only_the_copies_that_ended_and_heeds_a_flag_for_trunca
     assert steps[2].observations[0][:, 0].tolist() == [3, 1]
 
 
-@JAX
 def test_overcooked_is_seen_in_the_shape_that_it_gives(jaxmarl):
     env = jaxmarl.make("overcooked")
     [field] = task_of(lambda: env).spec.agents[0].observation
