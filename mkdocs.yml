@@ -55,6 +55,7 @@ nav:
       - docs/operations.md
       - docs/privacy.md
       - docs/byzantine.md
+      - docs/gains.md
       - docs/compare.md
       - docs/sweeps.md
       - docs/audit.md
@@ -84,6 +85,7 @@ nav:
   - Results:
       - usecases/drone/README.md
       - usecases/iov/README.md
+      - usecases/windfarm/README.md
       - usecases/citylearn/README.md
       - usecases/benchmarks/README.md
       - usecases/peers/README.md

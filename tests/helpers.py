@@ -2,13 +2,13 @@
 
 import json
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 import toy_envs
 from gymnasium import spaces
+from msgspec.structs import replace
 from safetensors.numpy import load_file
 
 import ppmarl

@@ -120,6 +120,8 @@ class Agent(Party):
                 self.losses = yield from self.learner.update(round_id)
             if not all(network.weights.sum().isfinite() for network in self.learner.networks()):
                 raise DivergenceError(self.spec.name, round_id)
+            if round_id == self.session.config.run.updates:
+                yield from self.signal.settle()
             yield from self.link.end_round()
 
     def state_dict(self) -> State:

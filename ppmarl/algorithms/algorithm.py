@@ -21,7 +21,7 @@ from ppmarl.errors import ConfigError
 from ppmarl.nn.architecture import Architecture, NetworkSettings
 from ppmarl.nn.optimisers import OptimiserSettings
 from ppmarl.privacy.ledger import Allowance
-from ppmarl.privacy.modes import mode_of
+from ppmarl.privacy.modes import MODES, mode_of
 from ppmarl.protocol.party import Party
 from ppmarl.protocol.session import Session
 from ppmarl.protocol.wire import Kinds
@@ -33,6 +33,7 @@ from ppmarl.team.bounds import global_critic
 from ppmarl.team.coordinator import Coordinator
 from ppmarl.team.critic_coordinator import CriticCoordinator
 from ppmarl.team.critics import CriticSettings
+from ppmarl.team.floor import GainSettings
 from ppmarl.team.link import Link, OpenLink
 from ppmarl.team.secure import SecureLink
 from ppmarl.team.signal import on_terms
@@ -172,6 +173,35 @@ class Algorithm(ABC):
     ) -> nn.Module:
         """An untrained actor, for a stored policy's weights."""
         return architecture.actor(task.agents[index])
+
+
+class Gainful(Algorithm):
+    """Its learner can value a member's own return, and so keep a floor. It lists `GainSettings`."""
+
+    def own_values(self, task: Task, given: Mapping[str, Any]) -> Settings:
+        """Not on logs, where a critic would learn each raw reward by heart, and so uncover it."""
+        shared = given.get("shared_reward", task.shared_reward) or task.spec.logged_steps
+        sampled = MODES.get(str(given.get("dp")), MODES["none"]).samples_episodes
+        return {"own_values": not (shared or sampled or given.get("critic", "sum") != "sum")}
+
+    def check_gains(self, config: Config, task: TaskSpec) -> None:
+        gains = config[GainSettings]
+        wanted = ["objective no_loss"] * (gains.objective == "no_loss")
+        wanted += ["a currency"] * bool(gains.currency)
+        obstacles = {
+            "a simulator, not logs": task.logged_steps > 0,
+            "rewards that are the members' own, and these are shared": config.rewards.shared_reward,
+            "the sum critic, as a learned one gives one joint error": config[
+                CriticSettings
+            ].learned,
+            "another dp than sgd, which allows no statistic of the rewards": mode_of(
+                config
+            ).samples_episodes,
+        }
+        for need in (x for x, found in obstacles.items() if found and (wanted or gains.own_values)):
+            raise ConfigError(f"{(wanted or ['own_values'])[0]} needs {need}")
+        if wanted and not gains.own_values:
+            raise ConfigError(f"{wanted[0]} needs own_values")
 
 
 class Alone(Algorithm):

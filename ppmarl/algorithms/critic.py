@@ -28,12 +28,12 @@ class LocalCritic:
 
     def bounded(self, outputs: Tensor, counts: Tensor) -> Tensor:
         """The network's outputs -> q, which a tanh keeps in range. It is zero where `counts` is."""
-        bound = self.signal.critic.shape.q_bound * self.scale.headroom
+        bound = self.signal.q_bound * self.scale.headroom
         return (outputs * (VALUE_GAIN / bound)).tanh() * (bound * counts)
 
     def agree_on_scale(self, rows: Transitions) -> Script[float]:
         """Gives the factor by which values change. Every member must call it in the same rounds."""
-        if (factor := (yield from self.scale.agree(self.signal.link, rows))) != 1:
+        if (factor := (yield from self.signal.agree_on_scale(rows))) != 1:
             self.network.scale_outputs(factor)
         return factor
 
@@ -44,8 +44,13 @@ class LocalCritic:
 
         Lowering ½(e/N + g·(q(θ) − q))² then follows 1/N of the joined model's gradient.
         """
+        own, rest, slopes = yield from self.errors(rows, q, q_next)
+        return (own + rest) / len(self.signal.link.members), slopes
+
+    def errors(self, rows: Transitions, q: Tensor, q_next: Tensor) -> Script[list[Tensor]]:
+        """The team's TD error as this member's own term and the rest, [rows, 1], and its slopes."""
         own, rest, slopes = yield from self.signal.exchange(
             rows, to_array(q), to_array(q_next), self._settling
         )
-        share = (own + rest)[:, None] / len(self.signal.link.members)
-        return q.new_tensor(share), q.new_tensor(slopes).expand_as(q)
+        parts = [q.new_tensor(x[:, None]) for x in (own, rest)]
+        return [*parts, q.new_tensor(slopes).expand_as(q)]

@@ -6,26 +6,35 @@ The team's value is Q = f(q_1, …, q_N), where each member has its own q_i(o_i,
 2. The exchange gives back the team's TD error e, and this member's slopes g = ∂Q/∂q.
 3. The critic moves g·q to remove its share of e, and the actor raises g·q(o, π(o)).
 
+Where rewards are the members' own, q_i values that member's return alone. An effect model learns
+from its raw rewards and the rest of the sum what an action is worth to all, and guides the actor.
+
 With a link to nobody, this is DDPG.
 """
 
+import functools
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ppmarl.algorithms.algorithm import COMMON_SETTINGS, IN_THE_CLEAR, Algorithm, Alone
+from ppmarl.algorithms.algorithm import COMMON_SETTINGS, IN_THE_CLEAR, Algorithm, Alone, Gainful
 from ppmarl.algorithms.budget import SgdSettings
 from ppmarl.algorithms.critic import LocalCritic
+from ppmarl.algorithms.effects import effect_network
 from ppmarl.algorithms.learner import Learner, Losses, Member, mean_of
 from ppmarl.algorithms.replaying import OffPolicySettings, ReplayAlgorithm, ReplayLearner
 from ppmarl.arrays import State
 from ppmarl.buffers.replay import ReplaySettings
 from ppmarl.buffers.rollout import Batch, Transitions
+from ppmarl.config import Config
 from ppmarl.nn.trainable import Trainable
 from ppmarl.protocol.party import Script
+from ppmarl.simulation.simulator import TaskSpec
+from ppmarl.simulation.task import Settings, Task
 from ppmarl.team.critics import CriticSettings
+from ppmarl.team.floor import GainSettings
 
 REPLAY_SETTINGS = (*COMMON_SETTINGS, ReplaySettings, OffPolicySettings)
 
@@ -62,7 +71,8 @@ class ActorLearner(ReplayLearner):
     def improve_actor(self, proposal: Proposal, value: Tensor, update: int) -> Tensor:
         """`value` is [rows, any], and its row sums are what the proposal should raise."""
         losses = proposal.penalty - value.sum(dim=-1, keepdim=True)
-        waiting = update <= self.settings.actor_delay  # An untrained critic points anywhere.
+        # An untrained critic points anywhere.
+        waiting = update <= self.settings.actor_delay or self.member.signal.still
         self.policy.step(losses, 0 if waiting else self.rates.actor_lr * self.rates.decay(update))
         return losses
 
@@ -74,29 +84,57 @@ class ActorCritic(ActorLearner):
         module = member.architecture.critic(spec.name, spec.observation, spec.action.width, size)
         self.q = member.privacy.trainable(module, [self.feature_width, spec.action.width])
         self.critic = LocalCritic(member, self.q, self.scale)
+        self.effect = effect_network(member, spec.action.width, 1) if member.signal.apart else None
+        """What an action is worth to this member, and to the others beyond what they expect."""
 
     def learn(self, rows: Transitions, update: int) -> Script[Losses]:
-        settings = self.settings
+        settings, effect, signal = self.settings, self.effect, self.member.signal
         with self.member.learning, torch.no_grad():
             batch = self.batch(rows)
-            q, q_next = self.value(batch, batch.action), self.next_value(batch)
-        error, slopes = yield from self.critic.team_error(rows, q, q_next)
+            following = self.next_action(batch)
+            q, q_next = self.value(batch, batch.action), self.next_value(batch, following)
+        error, rest, slopes = yield from self.critic.errors(rows, q, q_next)
         if self.link.spoiled:
             return {}
+        error = error if self.effect else (error + rest) / len(self.link.members)
         with self.member.learning:
             goal = (slopes * q).sum(dim=-1, keepdim=True) - settings.error_gain * error
-            columns = (x.tensor_split(settings.local_steps) for x in (goal, slopes))
+            rest_goal = rest
+            if effect:
+                paid = (q - self.config.rewards.discount * q_next).sum(dim=-1, keepdim=True) - error
+                rest_goal = self._effect_goal(effect, batch, following, paid - rest)
+            columns = (x.tensor_split(settings.local_steps) for x in (goal, slopes, rest_goal))
             minibatches = list(zip(batch.split(settings.local_steps), *columns, strict=True))
-            for step, (part, part_goal, g) in enumerate(minibatches * settings.local_epochs):
+            for step, (part, own, g, others) in enumerate(minibatches * settings.local_epochs):
                 share = (g * self.replayed_value(part)).sum(dim=-1, keepdim=True)
-                self.fit_critic((share - part_goal).square() / 2, update)
+                self.fit_critic((share - own).square() / 2, update)
+                if effect:
+                    missed = self._effect_of(effect, part, part.action) - others
+                    effect.step(
+                        missed.square() / 2, self.rates.critic_lr * self.rates.decay(update)
+                    )
                 if settings.actor_steps(step):
                     proposal = self.propose(part)
-                    value = g * self.proposed_value(part, proposal)
+                    if effect and not signal.alone:
+                        worth = functools.partial(self._effect_of, effect, part)
+                        value = self.actor.head.relaxed_value(proposal.action, worth)
+                    else:
+                        value = g * self.proposed_value(part, proposal)
                     actor_losses = self.improve_actor(proposal, value, update)
             self.move_targets()
         losses = {"critic": mean_of(error.square()) / 2, "actor": mean_of(actor_losses)}
         return losses | self.member.signal.figures
+
+    def _effect_of(self, effect: Trainable, batch: Batch, action: Tensor) -> Tensor:
+        return self.critic.bounded(effect.module(batch.features, action), batch.present)
+
+    @torch.no_grad()
+    def _effect_goal(
+        self, effect: Trainable, batch: Batch, following: Tensor, paid: Tensor
+    ) -> Tensor:
+        ahead = self.critic.bounded(effect.target(batch.next_features, following), batch.continuing)
+        target = self.config.rewards.discount * ahead + paid
+        return self._effect_of(effect, batch, batch.action).lerp(target, self.settings.error_gain)
 
     def value(self, batch: Batch, action: Tensor) -> Tensor:
         return self.critic.bounded(self.q.module(batch.features, action), batch.present)
@@ -109,8 +147,8 @@ class ActorCritic(ActorLearner):
         return self.actor.head.relaxed_value(proposal.action, lambda x: self.value(batch, x))
 
     @torch.no_grad()
-    def next_value(self, batch: Batch) -> Tensor:
-        outputs = self.q.target(batch.next_features, self.next_action(batch))
+    def next_value(self, batch: Batch, following: Tensor) -> Tensor:
+        outputs = self.q.target(batch.next_features, following)
         return self.critic.bounded(outputs, batch.continuing)
 
     def fit_critic(self, row_losses: Tensor, update: int) -> None:
@@ -121,25 +159,43 @@ class ActorCritic(ActorLearner):
             network.move_target(self.settings.target_rate)
 
     def agree_on_scale(self, rows: Transitions) -> Script[None]:
-        yield from self.critic.agree_on_scale(rows)
+        if (factor := (yield from self.critic.agree_on_scale(rows))) != 1 and self.effect:
+            self.effect.scale_outputs(factor)
 
     def networks(self) -> list[Trainable]:
-        return [self.policy, self.q]
+        return [self.policy, self.q, *filter(None, [self.effect])]
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"critic": self.q.state_dict()}
+        effect = {"effect": self.effect.state_dict()} if self.effect else {}
+        return super().state_dict() | {"critic": self.q.state_dict()} | effect
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.q.load_state_dict(state["critic"])
+        if self.effect:
+            self.effect.load_state_dict(state["effect"])
 
 
-class PPMARL(ReplayAlgorithm):
-    settings = (*Algorithm.settings, CriticSettings, SgdSettings, ReplaySettings, OffPolicySettings)
+class PPMARL(ReplayAlgorithm, Gainful):
+    settings = (
+        *Algorithm.settings,
+        CriticSettings,
+        GainSettings,
+        SgdSettings,
+        ReplaySettings,
+        OffPolicySettings,
+    )
     controls: ClassVar[Mapping[str, str]] = {"alone": "ddpg", "pooled": "maddpg"}
 
     def learner(self, member: Member) -> Learner:
         return ActorCritic(member)
+
+    def defaults(self, task: Task, given: Mapping[str, Any]) -> Settings:
+        return super().defaults(task, given) | self.own_values(task, given)
+
+    def check(self, config: Config, task: TaskSpec) -> None:
+        super().check(config, task)
+        self.check_gains(config, task)
 
 
 class DDPG(Alone, PPMARL):

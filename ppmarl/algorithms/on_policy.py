@@ -7,7 +7,14 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from ppmarl.algorithms.algorithm import COMMON_SETTINGS, IN_THE_CLEAR, Algorithm, Alone, Pooled
+from ppmarl.algorithms.algorithm import (
+    COMMON_SETTINGS,
+    IN_THE_CLEAR,
+    Algorithm,
+    Alone,
+    Gainful,
+    Pooled,
+)
 from ppmarl.algorithms.defaults import is_continuous, on_policy_defaults
 from ppmarl.algorithms.learner import Learner, Member
 from ppmarl.algorithms.ppo import LOG_STD, PpoLearner, PpoSettings
@@ -21,21 +28,22 @@ from ppmarl.protocol.session import Session
 from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.simulation.task import Settings, Task
 from ppmarl.team.critics import CriticSettings
+from ppmarl.team.floor import GainSettings
 
 _WARM_UP_STEPS = 8
 
 
-class PPO(Algorithm):
+class PPO(Gainful):
     """Private PPO. A variant names its own subclass of `PpoLearner` as `learner_class`."""
 
     learner_class: ClassVar[type[PpoLearner]] = PpoLearner
-    settings = (*Algorithm.settings, CriticSettings, PpoSettings)
+    settings = (*Algorithm.settings, CriticSettings, GainSettings, PpoSettings)
     fixed: ClassVar[Mapping[str, Any]] = {}
     consented = ("share_weights",)
     controls: ClassVar[Mapping[str, str]] = {"alone": "ippo", "pooled": "mappo"}
 
     def defaults(self, task: Task, given: Mapping[str, Any]) -> Settings:
-        return on_policy_defaults(task, given)
+        return on_policy_defaults(task, given) | self.own_values(task, given)
 
     def check(self, config: Config, task: TaskSpec) -> None:
         if task.logged_steps:
@@ -49,6 +57,7 @@ class PPO(Algorithm):
                 "to hide behind, and standardises each advantage by all the others; use "
                 "--algo ppmarl, or --dp reward"
             )
+        self.check_gains(config, task)
         listed = [name for group in config[PpoSettings].share_weights for name in group]
         if not set(listed) <= set(task.names) or len(set(listed)) < len(listed):
             raise ConfigError(

@@ -7,6 +7,9 @@ The team's value is V = f(v_1, …, v_N), where each member has its own v_i(o_i)
 3. Each member turns that into the team's advantage A, by generalised advantage estimation.
 4. Its actor takes clipped steps on A, and its critic moves g·v by its share, A / N.
 
+Where rewards are the members' own, v_i values that member's return alone. The advantage is then
+its own, plus as much of the rest of the sum as its effect model bears out.
+
 A row is summed once and never again. With a link to nobody this is IPPO. With an open link, every
 critic reads all the members' observations, which is MAPPO.
 """
@@ -18,11 +21,12 @@ import torch
 from msgspec import Meta, Struct
 from torch import Tensor, nn
 
-from ppmarl.algorithms.critic import LocalCritic
+from ppmarl.algorithms.critic import VALUE_GAIN, LocalCritic
+from ppmarl.algorithms.effects import Trust, effect_network
 from ppmarl.algorithms.learner import Learner, Losses, Member, mean_of
 from ppmarl.algorithms.sharing import average_weights
 from ppmarl.arrays import Array, State
-from ppmarl.buffers.rollout import Batch, Rollout
+from ppmarl.buffers.rollout import Rollout
 from ppmarl.config import Amount, Positive, Share, Small
 from ppmarl.nn.actor import to_array
 from ppmarl.nn.recurrent import state_size, unroll
@@ -74,6 +78,9 @@ class Steps(NamedTuple):
     advantage: Tensor
     slopes: Tensor
     goal: Tensor
+    surprise: Tensor
+    """The draw, less its mean under the policy."""
+    rest_goal: Tensor
 
 
 class PpoLearner(Learner):
@@ -91,11 +98,17 @@ class PpoLearner(Learner):
         module = member.architecture.pooled_critic(member.spec.name, visible, 0, size)
         self.v = member.privacy.trainable(module, [])
         self.critic = LocalCritic(member, self.v, self.scale, _SETTLING)
+        width, apart = member.spec.action.width, member.signal.apart
+        self.effect = effect_network(member, 0, 1 + width) if apart else None
+        """A state's worth to the teammates beyond what they expect, and that of each surprise."""
+        if self.effect:
+            self.effect.scale_outputs(_FIRST_OUTPUTS)
+        self._trust, self._weights = Trust(), dict[str, float]()
         copies = self.config.run.copies
         self._states = [
             self.log_std.new_zeros(copies, state_size(x.module)) for x in self.networks()
         ]
-        """The actor's and the critic's memory, as the next rollout will start from."""
+        """Each network's memory, as the next rollout will start from."""
         self._spread = 0.0
 
     @torch.no_grad()
@@ -110,7 +123,9 @@ class PpoLearner(Learner):
 
     def update(self, update: int) -> Script[Losses]:
         rollout, starts, losses = self._rollout, list(self._states), {}
-        self._spread *= yield from self.critic.agree_on_scale(rollout.rows)
+        self._spread *= (factor := (yield from self.critic.agree_on_scale(rollout.rows)))
+        if self.effect and factor != 1:
+            self.effect.scale_outputs(factor)
         steps = yield from self._estimate_advantages(rollout)
         if not self.link.spoiled:
             with self.member.learning:
@@ -118,7 +133,8 @@ class PpoLearner(Learner):
                     losses = self._step(part, states, self.rates.decay(update))
         self.standardise(rollout.rows)  # Only now, as the rollout was played on the old scale.
         yield from average_weights(self, self._twins)
-        return {name: mean_of(rows) for name, rows in losses.items()} | self.member.signal.figures
+        means = {name: mean_of(rows) for name, rows in losses.items()}
+        return means | self.member.signal.figures | self._weights
 
     def _estimate_advantages(self, rollout: Rollout) -> Script[Steps]:
         shape, rows = rollout.ended.shape, rollout.rows
@@ -128,32 +144,55 @@ class PpoLearner(Learner):
         with self.member.learning, torch.no_grad():
             starting = self.actor.tensor(rollout.starting.ravel()) > 0
             inputs = [x.unflatten(0, shape) for x in (batch.features, now, starting, batch.present)]
-            log_prob, v, v_next = self._as_played(batch, inputs, ahead)
-        error, slopes = yield from self.critic.team_error(rows, v, v_next)
-        decay = self.config.rewards.discount * self.settings.gae_lambda
-        deltas = -to_array(error).reshape(shape)
-        share = self.actor.tensor(generalised_advantage(deltas, rollout.ended, decay)).reshape(
-            -1, 1
-        )
-        goal = (slopes * v).sum(dim=-1, keepdim=True) + share
-        advantage = self.advantage(share, batch.present)[:, 0]
-        columns = batch.mask, batch.action, log_prob, advantage, slopes, goal
+            outputs, _ = self._replayed(0, inputs[0], inputs)
+            head = self.actor.head
+            log_prob, _ = head.log_prob_and_entropy(outputs, self.log_std, batch.mask, batch.action)
+            surprise = batch.action - head.mean_draw(outputs, batch.mask)
+            v, v_next = self._replayed(1, inputs[1], inputs, ahead)
+            v, v_next = map(self.critic.bounded, (v, v_next), (batch.present, batch.continuing))
+        error, rest, slopes = yield from self.critic.errors(rows, v, v_next)
+        error = error if self.effect else (error + rest) / len(self.link.members)
+        own = advantage = self._summed(-error, rollout)
+        goal, rest_goal = (slopes * v).sum(dim=-1, keepdim=True) + own, rest
+        if self.effect:
+            with self.member.learning, torch.no_grad():
+                now, ahead = self._replayed(2, inputs[0], inputs, batch.next_features)
+                worth, predicted = self._effects(now, surprise, batch.present)
+                next_worth, _ = self._effects(ahead, surprise, batch.continuing)
+            rest = self._summed(self.config.rewards.discount * next_worth - worth - rest, rollout)
+            rest_goal = (worth + rest) * batch.present
+            if not self.link.spoiled:
+                heeded, self._weights = self._trust.blend(rest * batch.present, predicted)
+                advantage = own if self.member.signal.alone else own + heeded
+        advantage = self.advantage(advantage, batch.present)[:, 0]
+        columns = batch.mask, batch.action, log_prob, advantage, slopes, goal, surprise, rest_goal
         return Steps(*inputs, *(torch.unflatten(column, 0, shape) for column in columns))
 
-    def _as_played(self, batch: Batch, inputs: list[Tensor], ahead: Tensor) -> tuple[Tensor, ...]:
-        """Each action's log probability, and each state's value and the next's."""
-        features, now, starting, present = inputs
-        outputs, actor_states = _run(self.policy, features, self._states[0], starting, present)
-        values, states = _run(self.v, now, self._states[1], starting, present, no_action=True)
-        # A truncated episode's last observation is in no row, so each is valued in its own right.
-        following = self.v.module(ahead, states.flatten(0, 1))
-        self._states = [actor_states[-1], states[-1]]
-        log_prob, _ = self.actor.head.log_prob_and_entropy(
-            outputs, self.log_std, batch.mask, batch.action
+    def _summed(self, deltas: Tensor, rollout: Rollout) -> Tensor:
+        decay = self.config.rewards.discount * self.settings.gae_lambda
+        by_step = to_array(deltas).reshape(rollout.ended.shape)
+        advantages = generalised_advantage(by_step, rollout.ended, decay)
+        return self.actor.tensor(advantages).reshape(-1, 1)
+
+    def _replayed(
+        self, index: int, features: Tensor, inputs: list[Tensor], ahead: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """One network's outputs over the rollout and, for a critic, on each next observation."""
+        network, starts, (*_, starting, present) = self.networks()[index], self._states, inputs
+        outputs, states = _run(
+            network, features, starts[index], starting, present, no_action=index > 0
         )
-        following = following[0] if states.shape[-1] else following
-        bounded = self.critic.bounded
-        return log_prob, bounded(values, batch.present), bounded(following, batch.continuing)
+        starts[index] = states[-1]
+        if ahead is None:
+            return outputs, outputs
+        # A truncated episode's last observation is in no row, so each is valued in its own right.
+        following = network.module(ahead, states.flatten(0, 1))
+        return outputs, following[0] if states.shape[-1] else following
+
+    def _effects(self, outputs: Tensor, surprise: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """What the effect model makes of the state, and of the action. Each is [rows, 1]."""
+        outputs = outputs * (VALUE_GAIN * counts)
+        return outputs[:, :1], (outputs[:, 1:] * surprise).sum(dim=-1, keepdim=True)
 
     def advantage(self, advantages: Tensor, present: Tensor) -> Tensor:
         """What the actor learns from, given GAE's estimates. Each is [rows, 1].
@@ -191,7 +230,8 @@ class PpoLearner(Learner):
         ratio = (log_prob - rows.old_log_prob).clamp(max=_LARGEST_LOG_RATIO).exp()
         exploring = decay * self.entropy_loss(entropy, outputs)
         actor_losses = (self.policy_loss(ratio, rows.advantage) + exploring) * rows.present[:, 0]
-        self.policy.step(actor_losses, self.rates.actor_lr * decay, settings.max_gradient_norm)
+        rate = 0 if self.member.signal.still else self.rates.actor_lr * decay
+        self.policy.step(actor_losses, rate, settings.max_gradient_norm)
 
         values, _ = _run(
             self.v, part.critic_features, states[1], part.starting, part.present, no_action=True
@@ -199,6 +239,14 @@ class PpoLearner(Learner):
         share = (rows.slopes * self.critic.bounded(values, rows.present)).sum(dim=-1, keepdim=True)
         critic_losses = self.value_loss(share, rows.goal)
         self.v.step(critic_losses, self.rates.critic_lr * decay)
+
+        if self.effect:
+            outputs, _ = _run(
+                self.effect, part.features, states[2], part.starting, part.present, no_action=True
+            )
+            worth, predicted = self._effects(outputs, rows.surprise, rows.present)
+            missed = worth + predicted - rows.rest_goal
+            self.effect.step(missed.square() / 2, self.rates.critic_lr * decay)
 
         return {"actor": actor_losses, "critic": critic_losses, "entropy": entropy}
 
@@ -218,20 +266,32 @@ class PpoLearner(Learner):
         return (value - goal).square() / 2
 
     def networks(self) -> list[Trainable]:
-        return [self.policy, self.v]
+        return [self.policy, self.v, *filter(None, [self.effect])]
 
     def state_dict(self) -> State:
         states = {str(index): to_array(state) for index, state in enumerate(self._states)}
-        return super().state_dict() | {
-            "critic": self.v.state_dict(),
-            "states": states,
-            "spread": self._spread,
-        }
+        effect = (
+            {"effect": self.effect.state_dict(), "trust": self._trust.state_dict()}
+            if self.effect
+            else {}
+        )
+        return (
+            super().state_dict()
+            | effect
+            | {
+                "critic": self.v.state_dict(),
+                "states": states,
+                "spread": self._spread,
+            }
+        )
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.v.load_state_dict(state["critic"])
         self._spread = state["spread"]
+        if self.effect:
+            self.effect.load_state_dict(state["effect"])
+            self._trust.load_state_dict(state["trust"])
         self._states = [self.actor.tensor(x) for x in state["states"].values()]
 
 

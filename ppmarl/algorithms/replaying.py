@@ -67,7 +67,10 @@ class ReplayLearner(Learner):
         )
 
     def explore(self, outputs: Tensor, mask: Tensor, update: int) -> tuple[Tensor, Tensor]:
-        level = self.settings.exploration_level(update)
+        floor, settings = self.member.signal.floor, self.settings
+        if floor.until:  # A floor and a score must be measured under the same exploration.
+            update *= max(math.ceil(2 * settings.exploration_updates / floor.until), 1)
+        level = settings.exploration_level(update)
         action = self.actor.head.explore(outputs, mask, level, self.member.rng)
         return action, action
 

@@ -85,17 +85,18 @@ class ReplayMemory:
     def sample(self, secret: bytes, round_id: int) -> Transitions:
         columns = self._columns
         first = last = self.sampled_places(secret, round_id)
-        reward, weight = columns.reward[first], np.ones(len(first))
+        reward, cover, weight = columns.reward[first], columns.cover[first], np.ones(len(first))
         for _ in range(self._settings.lookahead - 1):
             rows_since = (self._added - 1 - last) % self._capacity
             runs_on = ~self._ended[last] & (rows_since >= self._copies)
             last = np.where(runs_on, (last + self._copies) % self._capacity, last)
             weight[runs_on] *= self._discount
             reward += runs_on * weight * columns.reward[last]
+            cover += runs_on * weight * columns.cover[last]
         return Transitions(
             columns.observation.take(first, axis=0), columns.action.take(first, axis=0), reward,
             columns.next_observation.take(last, axis=0), columns.present[first],
-            weight * columns.continuing[last],
+            weight * columns.continuing[last], cover,
         )  # fmt: skip
 
     def state_dict(self) -> State:

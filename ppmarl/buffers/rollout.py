@@ -21,6 +21,8 @@ class Transitions(NamedTuple):
     """The agent acted in this row."""
     continuing: Array
     """Its next state has a value."""
+    cover: Array
+    """The part of `reward` that only hides it from teammates."""
 
 
 def blank_transitions(spec: AgentSpec, *shape: int) -> Transitions:
@@ -32,6 +34,7 @@ def blank_transitions(spec: AgentSpec, *shape: int) -> Transitions:
         np.zeros(observations, spec.observation_dtype),
         np.zeros(shape, bool),
         np.zeros(shape, bool),
+        np.zeros(shape, np.float64),
     )
 
 

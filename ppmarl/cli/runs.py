@@ -65,7 +65,7 @@ def train(
         raise typer.Exit(INTERRUPTED) from None
     from ppmarl.runs.folder import RunFolder
     from ppmarl.runs.pictures import draw_pictures
-    from ppmarl.runs.status import log_gains
+    from ppmarl.runs.status import log_gains, standings
 
     pictures = draw_pictures(run)
     if as_json:
@@ -73,7 +73,8 @@ def train(
         print_json(run.summary)
     else:
         typer.echo(run.statement.text())
-        rows = [*_training_rows(run.summary), *gain_rows(log_gains(RunFolder(run.path)))]
+        rows = [*_training_rows(run.summary), *gain_rows(log_gains(folder := RunFolder(run.path)))]
+        rows += standing_rows(standings(folder))
         print_table(None, [*rows, *(("Picture", x) for x in pictures)])
 
 
@@ -101,6 +102,16 @@ def gain_rows(gains: dict[str, dict[str, float]]) -> list[tuple[str, str]]:
     from ppmarl.runs.quality import Gain
 
     return [(f"Gain over {name}'s log", f"{Gain(**x)} a step") for name, x in gains.items()]
+
+
+def standing_rows(standings: dict[str, dict[str, Any]]) -> list[tuple[str, str]]:
+    rows = []
+    for name, own in standings.items():
+        text = f"{own['gain']:+.3g} an episode, on a floor of {own['floor']:.3g}"
+        if (due := own["settlement"]) is not None:
+            text += f"; it {'receives' if due >= 0 else 'pays'} {abs(due):.3g}"
+        rows.append((f"Gain of {name}", text))
+    return rows
 
 
 def _score_rows(result: dict[str, Any]) -> list[tuple[str, str]]:
@@ -158,6 +169,7 @@ def evaluate(
             episodes=episodes,
             seed=seed,
             actor_module=actor_module,
+            algo=algo,
             best=best,
             video=video,
         )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ppmarl.cli.output import JsonFlag, print_result
-from ppmarl.cli.runs import Folder, gain_rows
+from ppmarl.cli.runs import Folder, gain_rows, standing_rows
 
 
 def status(folder: Folder, as_json: JsonFlag = False) -> None:
@@ -36,6 +36,7 @@ def _rows(found: dict[str, Any]) -> list[tuple[str, Any]]:
         ("From an earlier run", ", ".join(found["inherited"])),
         ("Score", None if found["score"] is None else f"{found['score']:.4g}"),
         *gain_rows(found["log_gain"]),
+        *standing_rows(found["standings"]),
         *spent,
         *(("Incident", x) for x in found["incidents"]),
     ]

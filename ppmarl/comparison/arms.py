@@ -8,7 +8,7 @@ from typing import Any
 
 from ppmarl.algorithms import IN_THE_CLEAR
 from ppmarl.comparison.report import render_page
-from ppmarl.comparison.statistics import ARMS, Comparison, summarise
+from ppmarl.comparison.statistics import ARMS, NO_LOSS, Comparison, losers, summarise
 from ppmarl.config import given_settings
 from ppmarl.errors import ConfigError, PpmarlError, RunFolderError
 from ppmarl.runs.algorithms import PRIVATE, allow, controls_of, keys_used, load_algorithm
@@ -17,12 +17,13 @@ from ppmarl.runs.folder import exclusively
 from ppmarl.runs.planning import Plan, make_plan, refuse_ignored
 from ppmarl.runs.pools import Workers
 from ppmarl.runs.private import PrivateFolder
-from ppmarl.runs.results import FINGERPRINTS
+from ppmarl.runs.results import FINGERPRINTS, Summary
 from ppmarl.runs.sweep import RunKey, repeatable_folder, sweep
 from ppmarl.runs.tasks import EnvSource
 from ppmarl.simulation.scoring import Score
 from ppmarl.simulation.task import Settings
 from ppmarl.storage import fresh_folder, write_atomically
+from ppmarl.team.floor import GainSettings
 
 _MOST_SEEDS = 1000
 
@@ -59,25 +60,42 @@ def compare(
         out = repeatable_folder("compare", str(env), given) if named else fresh_folder("compare")
     if not Path(out).exists():  # What was accepted once stays open.
         refuse_ignored(plan.ignored(given))
-    arms, first = (
-        _settings_by_arm(plan, given | {"algo": algo}, controls),
-        plan.session.config.run.seed,
-    )
-    runs: dict[RunKey, tuple[EnvSource, Settings]] = {
-        (arm, f"seed={seed}"): (env, own | {"seed": seed})
-        for seed in range(first, first + seeds)
-        for arm, own in arms.items()
-    }
-    failures: dict[RunKey, PpmarlError] = {}
-    derived = [key for key in runs if key[0] != "private"]
-    done = sweep(
-        runs, Path(out), workers, progress, failures=failures, curves=True, derived=derived
-    )
-    if not done:
+    arms = _settings_by_arm(plan, given | {"algo": algo}, controls)
+    first, failures = plan.session.config.run.seed, dict[RunKey, PpmarlError]()
+
+    def train(chosen: dict[str, Settings]) -> dict[str, list[Summary]]:
+        runs: dict[RunKey, tuple[EnvSource, Settings]] = {
+            (arm, f"seed={seed}"): (env, own | {"seed": seed})
+            for seed in range(first, first + seeds)
+            for arm, own in chosen.items()
+        }
+        derived = [key for key in runs if key[0] != "private"]
+        done = sweep(
+            runs, Path(out), workers, progress, failures=failures, curves=True, derived=derived
+        )
+        return {arm: [x for key, x in done.items() if key[0] == arm] for arm in chosen}
+
+    results = {arm: list[Summary]() for arm in ARMS} | train(arms)
+    if not any(results.values()):
         raise next(iter(failures.values()))
-    results = {arm: [x for key, x in done.items() if key[0] == arm] for arm in ARMS}
-    errors = {key[0]: str(error) for key, error in failures.items()}
     random = _random_arm(plan, Path(out)) | {"actions": "random"}
+    gains, whole = (
+        plan.session.config[GainSettings],
+        len(results["alone"]) == len(results["private"]) == seeds,
+    )
+    # A folder of 0.3.0 has no fingerprints, and takes no new runs.
+    possible = (
+        gains.own_values
+        and gains.objective == "total"
+        and PrivateFolder(Path(out)).holds(FINGERPRINTS)
+    )
+    if (
+        possible
+        and whole
+        and losers(results["private"], results["alone"], random["higher_is_better"])
+    ):
+        results |= train({NO_LOSS: arms["private"] | {"objective": NO_LOSS}})
+    errors = {key[0]: str(error) for key, error in failures.items()}
     comparison = {
         "task": plan.task.spec.name,
         "algo": plan.session.config.run.algo,

@@ -12,8 +12,13 @@ from ppmarl.comparison.statistics import Comparison, Interval
 from ppmarl.pages import page_template, png_base64
 from ppmarl.tables import Table
 
-_COLOURS = {"alone": "#d55e00", "private": "#0072b2", "pooled": "#009e73"}
-_PHRASES = {"alone": "training alone", "private": "private training", "pooled": "pooling the data"}
+_COLOURS = {"alone": "#d55e00", "private": "#0072b2", "pooled": "#009e73", "no_loss": "#cc79a7"}
+_PHRASES = {
+    "alone": "training alone",
+    "private": "private training",
+    "pooled": "pooling the data",
+    "no_loss": "the no_loss objective",
+}
 
 
 def with_margin(value: float, interval: Interval, digits: str = ".4g") -> str:
@@ -28,12 +33,20 @@ def _finding(difference: Mapping[str, Any]) -> str:
     return "better" if difference["gain"] > 0 else "worse"
 
 
+def _who_loses(difference: Mapping[str, Any], seeds: int) -> str:
+    if not (losers := difference["losers"]):
+        return "No member loses."
+    return f"Worse off: {', '.join(f'{x} in {n} of {seeds} seeds' for x, n in losers.items())}."
+
+
 def verdicts(comparison: Comparison) -> list[str]:
     lines = []
     for name, difference in comparison["differences"].items():
         arm, baseline = (_PHRASES[x] for x in name.split("_over_"))
         size = with_margin(difference["gain"], difference["interval"], "+.3g")
-        lines.append(f"{arm.capitalize()} against {baseline}: {_finding(difference)} ({size}).")
+        finding, who = _finding(difference), _who_loses(difference, comparison["seeds"])
+        line = f"{arm.capitalize()} against {baseline}: {finding} ({size})."
+        lines.append(f"{line} {who}" if finding == "better" or name.endswith("alone") else line)
     if interval := comparison["share_interval"]:
         lines.append(
             f"Private training keeps {comparison['share_of_gain']:.0%} of pooling's gain "
@@ -53,13 +66,22 @@ def verdicts(comparison: Comparison) -> list[str]:
 def tables(comparison: Comparison) -> list[Table]:
     def row(name: str, arm: Mapping[str, Any]) -> list[str]:
         score = "failed" if "error" in arm else with_margin(arm["score"], arm["interval"])
+        scores = [score, "" if arm["worst_off"] is None else f"{arm['worst_off']:.4g}"]
         if "algo" not in arm:
-            return [name, "", score, "", "", ""]
+            return [name, "", *scores, "", "", ""]
         cpu = with_margin(arm["cpu_seconds"], arm["cpu_seconds_interval"], ".1f")
-        return [name, arm["algo"], score, f"{arm['steps']:,}", cpu, f"{arm['bytes'] / 1e6:,.1f}"]
+        return [name, arm["algo"], *scores, f"{arm['steps']:,}", cpu, f"{arm['bytes'] / 1e6:,.1f}"]
 
     arms, better = comparison["arms"], "higher" if comparison["higher_is_better"] else "lower"
-    header = ["Arm", "Algorithm", f"Score ({better} is better)", "Steps", "CPU seconds", "MB sent"]
+    header = [
+        "Arm",
+        "Algorithm",
+        f"Score ({better} is better)",
+        "Worst-off member",
+        "Steps",
+        "CPU seconds",
+        "MB sent",
+    ]
     worst = min if comparison["higher_is_better"] else max
     members = [
         [
@@ -68,10 +90,11 @@ def tables(comparison: Comparison) -> list[Table]:
             f"{worst(x[name] for x in arms['private']['agent_scores_by_seed']):.4g}",
             with_margin(own["gain"], own["interval"], "+.3g"),
             _finding(own),
+            f"{comparison['settlement'][name]:+.4g}",
         ]
         for name, own in comparison["member_gains"].items()
     ]
-    columns = ["Member", "Alone", "Private", "Its worst seed", "Gain", "Finding"]
+    columns = ["Member", "Alone", "Private", "Its worst seed", "Gain", "Finding", "Settlement"]
     team = Table("The team", header, [row(*each) for each in arms.items()])
     return [team, Table("Each member", columns, members)] if members else [team]
 

@@ -14,7 +14,14 @@ FORMAT = 2
 ARMS = ("random", "alone", "private", "pooled")
 Comparison = dict[str, Any]
 Interval = list[float] | None
-_DIFFERENCES = (("private", "alone"), ("pooled", "alone"), ("private", "pooled"))
+NO_LOSS = "no_loss"
+"""A further arm, where a member loses under the private one."""
+_DIFFERENCES = (
+    ("private", "alone"),
+    ("pooled", "alone"),
+    ("private", "pooled"),
+    (NO_LOSS, "alone"),
+)
 
 
 def _around(centre: float, margin: float | None) -> Interval:
@@ -61,16 +68,37 @@ def _by_member(runs: Sequence[Summary]) -> dict[str, list[float]]:
     return {x: [run["agent_scores"][x] for run in runs] for x in runs[0].get("agent_scores", ())}
 
 
-def _arm(runs: Sequence[Summary]) -> dict[str, Any]:
+def losers(runs: Sequence[Summary], baseline: Sequence[Summary], higher: bool) -> dict[str, int]:
+    """In how many seeds each member did worse. Who loses may differ by seed, which a mean hides."""
+    sign, theirs = 1 if higher else -1, _by_member(baseline)
+    lost = {
+        name: int(np.sum(sign * np.subtract(own, theirs[name]) < 0))
+        for name, own in _by_member(runs).items()
+        if name in theirs
+    }
+    return {name: seeds for name, seeds in lost.items() if seeds}
+
+
+def _settlement(gains: Mapping[str, Any], random: Summary) -> dict[str, float]:
+    """What each member receives, so that all end equally ahead. Delays count by request."""
+    amounts = random.get("agent_requests", {})
+    worth = {name: own["gain"] * amounts.get(name, 1) for name, own in gains.items()}
+    return {name: sum(worth.values()) / len(worth) - own for name, own in worth.items()}
+
+
+def _arm(runs: Sequence[Summary], higher: bool) -> dict[str, Any]:
     first, (score, margin) = runs[0], estimate([run["score"] for run in runs])
     if "algo" not in first:  # Nothing was trained, so only the episodes vary.
         score, error = first["score"], first["standard_error"]
         margin = error and float(stdtrit(first["episodes"] - 1, 0.975)) * error
+    worst = min if higher else max
+    by_seed = [run.get("agent_scores", {}) for run in runs]
     arm = {
         "score": score,
         "interval": _around(score, margin),
         "agent_scores": {name: float(np.mean(own)) for name, own in _by_member(runs).items()},
-        "agent_scores_by_seed": [run.get("agent_scores", {}) for run in runs],
+        "agent_scores_by_seed": by_seed,
+        "worst_off": float(np.mean([worst(x.values()) for x in by_seed])) if all(by_seed) else None,
         "actions": [run["actions"] for run in runs],
     }
     if "algo" not in first:
@@ -97,25 +125,28 @@ def summarise(results: Mapping[str, Sequence[Summary]], errors: Mapping[str, str
     scores = {arm: [run["score"] for run in runs] for arm, runs in whole.items()}
     members = {arm: _by_member(runs) for arm, runs in whole.items()}
     failed: dict[str, Any] = {"score": None, "interval": None, "agent_scores": {}}
-    failed |= {"agent_scores_by_seed": [], "actions": []}
+    failed |= {"agent_scores_by_seed": [], "worst_off": None, "actions": []}
+    member_gains = {
+        name: gain(own, members["alone"][name], sign)
+        for name, own in members.get("private", {}).items()
+        if "alone" in whole
+    }
     return {
         "format": FORMAT,
         "higher_is_better": higher,
         "arms": {
-            arm: _arm(whole[arm])
+            arm: _arm(whole[arm], higher)
             if arm in whole
             else failed | {"error": errors.get(arm, "this algorithm has no such control")}
-            for arm in ARMS
+            for arm in results
         },
         "differences": {
             f"{arm}_over_{baseline}": gain(scores[arm], scores[baseline], sign)
+            | {"losers": losers(whole[arm], whole[baseline], higher)}
             for arm, baseline in _DIFFERENCES
             if {arm, baseline} <= set(whole)
         },
-        "member_gains": {
-            name: gain(own, members["alone"][name], sign)
-            for name, own in members.get("private", {}).items()
-            if "alone" in whole
-        },
+        "member_gains": member_gains,
+        "settlement": _settlement(member_gains, whole["random"][0]),
         **_share_of_gain(scores, sign),
     }

@@ -17,7 +17,7 @@ from ppmarl.team.critics import CRITICS, CriticSettings
 
 LOCAL_KEYS = frozenset(
     {"actor_module", "critic_module", "aggregator", "attacks", "env_args"}
-    | {"device", "threads", "workers", "tensorboard", "min_members", "bound_influence"}
+    | {"device", "threads", "workers", "tensorboard", "min_members", "bound_influence", "currency"}
 )
 """These name code, files, hardware or a party's own defences, so nobody takes them from another."""
 _RANKED_KEYS = {

@@ -16,6 +16,7 @@ from ppmarl.privacy.modes import Mode, mode_of
 from ppmarl.runs.tasks import name_of
 from ppmarl.simulation.task import Settings, Task
 from ppmarl.team.critics import CriticSettings
+from ppmarl.team.floor import GainSettings
 
 ENTRY_POINT_GROUP = "ppmarl.algorithms"
 BUILT_IN = {
@@ -114,7 +115,7 @@ def controls_of(algo: Any) -> dict[str, Any]:
 
 def control_of(kind: type[Algorithm], arm: str) -> type[Algorithm]:
     """The same learner in the clear, with another link."""
-    private = (TeamSettings, PrivacySettings, CriticSettings, SgdSettings)
+    private = (TeamSettings, PrivacySettings, CriticSettings, SgdSettings, GainSettings)
     members = {
         "settings": tuple(record for record in kind.settings if record not in private),
         "fixed": {**kind.fixed, **IN_THE_CLEAR},

@@ -25,6 +25,7 @@ def evaluate(
     seed: int = 0,
     random_agents: Collection[str] = (),
     actor_module: ModuleSource = None,
+    algo: str | type | None = None,
     best: bool = False,
     video: str | Path | None = None,
 ) -> Score:
@@ -47,7 +48,7 @@ def evaluate(
     source = trained_on if env is None else env
     stored = folder.read_arguments() if trained_on == task_name(source) else {}
     task = open_task(source, task_kind(task_name(source)).reopening(stored, dict(env_args or {})))
-    policy = load_policy(path, actor_module=actor_module, best=best)
+    policy = load_policy(path, actor_module=actor_module, algo=algo, best=best)
     for name in random_agents:
         policy.actor(name)
     elsewhere = [x for x in task.spec.names if x in manifest.task.names and x not in policy.actors]

@@ -30,6 +30,8 @@ CHECKPOINT_FORMAT = 3
 POLICY_FORMAT = 3
 RECORD, SITES = "federation.json", "sites"
 """In a party's own folder, and in a rehearsal's."""
+GAIN_FILE = "gain.json"
+"""In an agent's own folder, if it has a floor."""
 _MANIFEST, _LOCK = "run.json", ".lock"
 _ARGUMENTS, _SUMMARY, _PRIVATE_SCORES = "task.json", "summary.json", "score.json"
 _GLANCE_SECONDS = 0.2  # Longer than `in_use` holds the lock.

@@ -21,7 +21,7 @@ from ppmarl.protocol.driver import Remote
 from ppmarl.protocol.messages import Scored
 from ppmarl.protocol.party import COORDINATOR, WORLD
 from ppmarl.protocol.session import agent_address
-from ppmarl.runs.folder import Checkpoint, RunFolder
+from ppmarl.runs.folder import GAIN_FILE, Checkpoint, RunFolder
 from ppmarl.runs.metrics import Curves, Progress, summary_writer, write_csv
 from ppmarl.runs.migrations import checkpoint_from_1
 from ppmarl.runs.offline import hand_out_logs
@@ -304,6 +304,8 @@ class Training:
 
     def _write_policies(self, *, best: bool) -> None:
         for agent in self.parties.agents:
+            if standing := agent.signal.standing():
+                self.folder.write_json(f"{agent.name}/{GAIN_FILE}", standing, private=True)
             actor = agent.learner.actor
             weights = {name: to_array(x) for name, x in actor.state_dict().items()}
             policy = {"weights": weights, "sampled": agent.verdict.sampled, "clamps": actor.clamps}

@@ -49,7 +49,13 @@ def checkpoint_from_2(state: State) -> State:
     if "pool" in (cover := state["rewards"]):  # Its rewards count as of an episode's first step.
         moments, ages = np.zeros(len(cover["pool"]), np.int64), np.zeros(0, np.int64)
         cover |= {"moments": moments, "ages": ages}
-    cover["outliers"] = Outliers(0).state_dict()
+    cover |= {
+        "outliers": {x: Outliers(0).state_dict() for x in ("own", "rest")},
+        "floor": {},
+        "payment": {},
+    }
+    if memory := state["learner"].get("memory"):
+        memory["cover"] = np.zeros_like(memory["reward"])
     scale = state["learner"]["rewards"]
     scale |= {"unit": scale.pop("headroom"), "team_spread": scale["spread"], "need": 0.0}
     return state

@@ -19,7 +19,13 @@ def hand_out_logs(agents: Sequence[Agent], logs: list[Log]) -> None:
         action = to_array(actor.head.from_env(actor.tensor(log.action)))
         continuing = log.present & ~log.terminated
         rows = Transitions(
-            log.observation, action, log.reward, log.next_observation, log.present, continuing
+            log.observation,
+            action,
+            log.reward,
+            log.next_observation,
+            log.present,
+            continuing,
+            0 * log.reward,
         )
         if sampling := agent.privacy.sampling:  # As if each episode were a copy of a task.
             places = starts + np.arange(sampling.steps)[:, None]

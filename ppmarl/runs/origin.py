@@ -146,7 +146,7 @@ class Origin:
         agent.signal.noise.drawn = self._cover(whole, agent)
         earlier, state = whole["learner"], learner.state_dict()
         for key, own in state.items():
-            theirs = earlier.get(key)
+            theirs = earlier.get(key, own if key == "effect" else None)
             weights = _weights_in(own)
             if (weights and _shapes(weights) != _shapes(_weights_in(theirs))) or (
                 key in _LEARNED and theirs is None

@@ -33,6 +33,8 @@ class Parties(Driver):
             for index, ledger in ledgers.items()
         ]
         attacks.still_the_idle(self.agents)
+        for agent in self.agents:
+            agent.signal.floor.trained = len(plan.manifest.inherited) == len(session.addresses)
         coordinates = remote is None or remote.coordinates
         self.coordinator = algorithm.coordinator(session) if coordinates else None
         players = list(ledgers or range(len(session.addresses)))

@@ -15,6 +15,7 @@ from ppmarl.protocol.session import FEWEST_MEMBERS, Session
 from ppmarl.runs.planning import Plan
 from ppmarl.team.claims import Claims, on_liars, scheme_claims
 from ppmarl.team.critics import CriticSettings
+from ppmarl.team.floor import GainSettings
 from ppmarl.team.reward_scale import RewardScale
 from ppmarl.team.signal import on_rewards
 
@@ -132,7 +133,10 @@ def _in_training(plan: Plan, disclosures: Disclosures) -> list[str]:
         gaps += on_rewards(session)
     if not session.scheme.security_bits:
         gaps.insert(0, "Nothing is encrypted: the coordinator reads all that each agent sends.")
-    if RewardScale(session.config, 0).measured:
+    if (
+        RewardScale(session.config, 0).measured
+        and session.config[GainSettings].objective == "total"
+    ):
         gaps.append(
             "Teammates learn the size of each other's rewards and values, as powers of two."
         )

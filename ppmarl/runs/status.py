@@ -1,5 +1,6 @@
 """How far a run has come, from its folder alone. It changes no file, so it is safe at any time."""
 
+import json
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,7 +8,7 @@ from ppmarl.privacy.incidents import describe
 from ppmarl.privacy.ledger import Ledger
 from ppmarl.protocol.party import WORLD
 from ppmarl.protocol.session import agent_address
-from ppmarl.runs.folder import RunFolder
+from ppmarl.runs.folder import GAIN_FILE, RunFolder
 from ppmarl.runs.metrics import latest_losses, read_curve
 from ppmarl.runs.quality import GAIN, GAIN_ERROR
 
@@ -37,7 +38,15 @@ def run_status(folder: RunFolder) -> dict[str, Any]:
         "spent": {name: _spent(ledger) for name, ledger in ledgers.items() if ledger.allowances},
         "incidents": describe([x for each in ledgers.values() for x in each.incidents], names),
         GAIN: log_gains(folder),
+        "standings": standings(folder),
     }
+
+
+def standings(folder: RunFolder) -> dict[str, dict[str, float | None]]:
+    """The floor, gain and any settlement of each agent here that has a floor."""
+    names = folder.read_manifest().task.names
+    paths = {x: folder.path / agent_address(n) / GAIN_FILE for n, x in enumerate(names)}
+    return {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
 
 
 def log_gains(folder: RunFolder) -> dict[str, dict[str, float]]:

@@ -42,7 +42,7 @@ def load_scheme(name: str, arguments: Mapping[str, Any] | None = None) -> Scheme
     except (Exception, SystemExit) as error:
         remedy = "use --scheme ckks"
         if isinstance(error, ImportError) and name == "paillier":
-            remedy = f"install the extra with `pip install '.[paillier]'` in a clone, or {remedy}"
+            remedy = f"on Python 3.11, run `pip install '.[paillier]'` in a clone, or {remedy}"
         raise SchemeError(
             f"scheme {name!r} failed to load ({type(error).__name__}: {error}); {remedy}"
         ) from error

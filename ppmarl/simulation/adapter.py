@@ -223,6 +223,8 @@ class ParallelSimulator:
         episodes, ages, *lengths = state["places"].T.tolist()
         for copy, length in zip(self._copies, *lengths, strict=True) if lengths else ():
             copy.first_length = length
+        # An agent that joins late must not show what it last saw.
+        self._flat = [agent.blank_observations(len(self._copies)) for agent in self._agents]
         self._restart(dict(enumerate(episodes)))
         by_agent = (state["actions"][str(agent)] for agent in range(len(self._ids)))
         self._history = deque(zip(*by_agent, strict=True))

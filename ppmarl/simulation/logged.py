@@ -29,5 +29,5 @@ class LoggedTask(Task):
         return zlib.crc32(str([log.checksum for log in self.logs]).encode())
 
     def follow(self, agents: Sequence[AgentSpec]) -> None:
-        """Logs hold whole pictures."""
-        super().follow([x for x in agents if not any(field.patch for field in x.observation)])
+        """Logs hold whole pictures, and no fine numbers."""
+        super().follow([x for x in agents if not any(y.patch or y.fine for y in x.observation)])

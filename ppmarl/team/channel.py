@@ -45,6 +45,8 @@ class Standing(Struct, array_like=True):
     """A digest of its latest round's replies, or empty if it learned nothing from them."""
     samples: int
     """DP-SGD samples paid for, by which its episodes age."""
+    currency: str | None
+    """In which its owner agrees to settle."""
 
 
 class _Contribution(Struct, array_like=True):

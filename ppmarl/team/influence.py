@@ -13,6 +13,7 @@ _FALLOFF = 4  # A rest twice its cap counts for an eighth of the cap, so a large
 _LEAST_SIZE = 0.1
 """Of a team's terms together, in the critic's units. A member paid little still heeds the rest."""
 _MEAN_SWING = 0.25  # Honest critics' offsets swing about this far while they settle.
+_BEYOND_CHANCE = 6  # Standard errors.
 _OPPOSED, _CANCELLED = -0.3, 0.01
 
 
@@ -28,23 +29,26 @@ def _contradicts(total: Array, own: Array, least: float) -> bool:
     return _size(total) < _CANCELLED * _size(own) or np.corrcoef(total, own)[0, 1] < _OPPOSED
 
 
-def bound_influence(
-    total: Array, own: Array, members: int, *, shared_reward: bool
-) -> tuple[Array, float]:
-    """The total to learn from, and the weight of the other members in it: 1 if nothing is amiss.
+def mirrors(rest: Array, cover: Array) -> bool:
+    """The rest opposes this member's cover, which no honest teammate knows: it negates the sum."""
+    products = (rest - rest.mean()) * (cover - cover.mean())
+    return bool(products.sum() < -_BEYOND_CHANCE * np.linalg.norm(products))
 
-    At weight 0 it is `members` times the member's own term, as if all had sent that.
+
+def bound_influence(
+    rest: Array, own: Array, members: int, *, shared_reward: bool, least: float = 0
+) -> tuple[Array, float]:
+    """The rest to learn from, and the weight that it was given: 1 if nothing is amiss.
+
+    The member's `own` term counts as at least of size `least`.
     """
-    rest, least = total - own, _LEAST_SIZE / members
+    least = max(least, _LEAST_SIZE / members)
     cap = max(_LEAST_CAP, members - 1) * max(_size(own), least)
     weight = min(cap / max(_size(rest), 1e-30), 1) ** _FALLOFF
-    if shared_reward and _contradicts(total, own, least):
+    if shared_reward and _contradicts(own + rest, own, least):
         weight = 0.0
     # Means are apart from sizes: a critic absorbs a false mean, and must not widen its cap by it.
     mean, alike = float(rest.mean()), (members - 1) * float(own.mean())
     slack = cap + _MEAN_SWING
     allowed = float(np.clip(mean, min(alike, 0) - slack, max(alike, 0) + slack))
-    if weight == 1 and allowed == mean:
-        return total, 1.0
-    heeded: Array = own + weight * (rest - mean + allowed)
-    return heeded * (members / (1 + (members - 1) * weight)), weight
+    return (rest if weight == 1 and allowed == mean else weight * (rest - mean + allowed)), weight

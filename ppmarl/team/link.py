@@ -33,6 +33,8 @@ class Link:
         """Those among whom the learner's stored rows have been summed."""
         self.heard = b""
         """A digest of the latest round's replies that were meant to be the same for all."""
+        self.settles = False
+        """Every member is here, and has named one currency."""
         self.stale = False
         """The stored rows must be dropped: another sum of them would give a member away."""
 

@@ -107,14 +107,14 @@ class RewardScale:
             return 1.0
         if (decay := self.decay(rows).sum()) > 0:
             self.centre = float(rows.reward.sum() / decay) * (1 - self._discount)
-        ballots = [_one_hot(need) for need in self._needs(rows)]
+        ballots = [ballot_for(need) for need in self._needs(rows)]
         votes = yield from link.sum(np.concatenate(ballots), bound=1.0)
         self.voted = len(rows.reward) > 0
         if link.spoiled:
             return 1.0
         # A member's own ballots count whatever the tally says, so that its terms stay in range.
-        need = _largest(ballots[0])
-        spread, peak = map(_largest, map(np.maximum, np.split(votes, 2), ballots))
+        need = largest_vote(ballots[0])
+        spread, peak = map(largest_vote, map(np.maximum, np.split(votes, 2), ballots))
         if not self.settled:
             self.team_spread = spread or 1.0
         elif spread > self.team_spread or 0 < spread <= self.team_spread / _HYSTERESIS:
@@ -148,7 +148,7 @@ class RewardScale:
         vars(self).update({name: state[name] for name in _SAVED})
 
 
-def _one_hot(need: float) -> Array:
+def ballot_for(need: float) -> Array:
     """All zero if there is no need."""
     ballot = np.zeros(len(EXPONENTS))
     if need > 0:
@@ -156,6 +156,6 @@ def _one_hot(need: float) -> Array:
     return ballot
 
 
-def _largest(votes: Array) -> float:
+def largest_vote(votes: Array) -> float:
     [chosen] = np.nonzero(votes > 0.5)
     return float(2.0 ** EXPONENTS[chosen[-1]]) if len(chosen) else 0.0

@@ -16,6 +16,7 @@ from ppmarl.schemes.masking import derive
 from ppmarl.schemes.membership import Exchange
 from ppmarl.team.blame import UNIT_BOUND, Blame
 from ppmarl.team.channel import Standing, digest
+from ppmarl.team.floor import GainSettings
 from ppmarl.team.keyring import BLANK, Keyring, Sent, label, make_keyring
 from ppmarl.team.link import Link
 
@@ -53,7 +54,8 @@ class SecureLink(Link):
                 f"than {least}, as colluders could then read its term; min_members sets that"
             )
         heard = b"" if self.spoiled else self.heard
-        standing = Standing(self.summed_with, heard, self.ledger.samples)
+        currency = session.config[GainSettings].currency
+        standing = Standing(self.summed_with, heard, self.ledger.samples, currency)
         self.keyring = yield from make_keyring(
             party, self.index, members, session.scheme, self.workload, standing
         )
@@ -78,6 +80,8 @@ class SecureLink(Link):
         self._follow(x.summed_with for x in standings)
         if self.stale and self.session.task.logged_steps:
             raise TeamError("the members are at different checkpoints, and logs cannot be dropped")
+        currencies = [x.currency for x in standings]
+        self.settles = None not in currencies and currencies == currencies[:1] * len(self.seats)
         self.ledger.join(len(standings), samples=max(x.samples for x in standings))
 
     def begin_round(self) -> Script[bool]:

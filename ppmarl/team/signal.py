@@ -1,6 +1,6 @@
 """The team signal: all that a member does to what it puts into the sum, and takes out of it.
 
-    reward -> cover or DP noise, once, at storage -> scale -> term -> secure sum
+    reward -> cover or DP noise, once, at storage -> scale -> term -> weigh -> secure sum
            -> take out its own term -> bound the rest -> tame outliers -> (own, rest), apart
 
 Noise comes before any factor that can change, as two multiples of a reward under one noise would
@@ -21,21 +21,28 @@ from ppmarl.privacy.cover import Cover
 from ppmarl.privacy.rewards import NoisedInTurn, NoisedRewards, Payments, RawRewards
 from ppmarl.protocol.party import Script
 from ppmarl.protocol.session import FEWEST_MEMBERS, Session
-from ppmarl.team.bounds import global_critic, reward_bound
+from ppmarl.team.bounds import global_critic, q_bound, reward_bound
 from ppmarl.team.critic_client import CriticClient
 from ppmarl.team.critics import CriticSettings
-from ppmarl.team.influence import bound_influence
+from ppmarl.team.floor import MOST_WEIGHT, Floor, GainSettings
+from ppmarl.team.influence import bound_influence, mirrors
 from ppmarl.team.link import Link
 from ppmarl.team.outliers import Outliers
 from ppmarl.team.reward_scale import RewardScale, settling_shift
 from ppmarl.team.secure import SecureLink
+from ppmarl.team.settlement import settle
 
 _LOTS_STREAM = 3
+_NO_LOSS_UNIT = 2 * MOST_WEIGHT
+"""Under `no_loss`, a term of 1 is this many of its sender's standard deviations."""
 _LEAST_OUTLIER = 2  # In one member's spreads.
 
 
 class TdError(NamedTuple):
-    """The team's TD error in each row is `own` + `rest`, in the units of this member's critic."""
+    """The team's TD error in each row is `own` + `rest`, in the units of this member's critic.
+
+    Where a member values its own return, `own` is its critic's whole error, free of cover.
+    """
 
     own: Array
     rest: Array
@@ -67,12 +74,21 @@ class TeamSignal:
         self.scale = RewardScale(link.session.config, reward_bound(link.session))
         self.critic = global_critic(link.session, len(link.seats))
         self._client, self._bounded = None, False
-        self._outliers = Outliers(link.session.config.run.copies)
+        run, gains = link.session.config.run, link.session.config[GainSettings]
+        self.apart = gains.own_values and len(link.seats) > 1
+        """Its critic values its own return, and not a share of the team's."""
+        self.sharers = 1 if self.apart else len(link.seats)
+        self.q_bound = q_bound(self.sharers)
+        self._no_loss = self.apart and gains.objective == "no_loss"
+        self.floor = Floor(run.updates, run.copies)
+        self._outliers = {name: Outliers(run.copies) for name in ("own", "rest")}
         if isinstance(link, SecureLink):  # Any other has nobody to distrust, and no coordinator.
             self._client = CriticClient(link, self.critic, sgd_mechanism)
             self._bounded = bounds_influence(link.session, link.seats)
         # What a network recalls is in no row, so no test could show its part in an outlier.
         self._remembers = link.session.config[NetworkSettings].recurrent
+        self.payment: dict[str, float] = {}
+        """From the settlement, if there has been one."""
         self.figures: dict[str, float] = {}
         """To log beside the losses: the others' weight in the latest sum, if it was below 1."""
 
@@ -92,66 +108,150 @@ class TeamSignal:
         self.link.party.observer.played(rollout)
         steps, ending = rollout.steps, rollout.ended | ~rollout.steps.continuing
         paid = Payments(steps.reward, steps.present, rollout.starting, ending, names)
-        noised = self.noise(paid, self.link.party.round_id)
-        return rollout._replace(steps=steps._replace(reward=noised))
+        noised = self.noise(paid, update := self.link.party.round_id)
+        cover = noised - steps.reward if isinstance(self.noise, Cover) else steps.cover
+        if self._no_loss or (self.apart and self.link.settles):
+            self.floor.begin()
+            own = steps._replace(reward=noised - cover)
+            self.floor.note(rollout._replace(steps=own), update + 1)
+        return rollout._replace(steps=steps._replace(reward=noised, cover=cover))
 
-    def rewards(self, rows: Transitions, q: Array, settling: float) -> Array:
-        """In the critic's units, given its values in the same rows."""
-        scale, shape = self.scale, self.critic.shape
-        if not scale.measured:
-            return scale.apply(rows)
-        scale.note_values(q / shape.q_bound)
-        team_value = float(q.sum(axis=1).mean()) * shape.agents
-        return scale.apply(
-            rows, settling_shift(team_value, scale.decay(rows), rows.present, settling)
-        )
+    @property
+    def alone(self) -> bool:
+        """It is finding its floor, so its actor must not heed the rest yet."""
+        return self.floor.measuring(self.link.party.round_id)
+
+    @property
+    def still(self) -> bool:
+        """The policy that it starts from is being measured, and must not change."""
+        return self.alone and self.floor.trained
+
+    def agree_on_scale(self, rows: Transitions) -> Script[float]:
+        """Gives the factor by which values change. Under `no_loss` no scale is common."""
+        link = self.link
+        if self._no_loss:
+            link, rows = Link(link.party, link.session, link.index), _uncovered(rows)
+        return (yield from self.scale.agree(link, rows))
 
     def exchange(
         self, rows: Transitions, q: Array, q_next: Array, settling: float
     ) -> Script[TdError]:
-        """Of e = Q(q) − γ Q(q') − mean reward. Every member must call it on the same rows.
+        """Of e = Q(q) − γ Q(q') − reward. Every member must call it on the same rows.
 
         `q` and `q_next` are [rows, q_size]. The values' mean fades by `settling` in each step.
         """
-        link, critic, unit = self.link, self.critic, self.scale.unit
+        link, scale, self.figures = self.link, self.scale, {}
         if self._session.mode.samples_episodes:  # Stopping on a NaN would show who was drawn.
             q, q_next = np.nan_to_num(q), np.nan_to_num(q_next)
             rows = rows._replace(reward=np.nan_to_num(rows.reward))
         if not np.isfinite(q.sum() + q_next.sum()):
             raise DivergenceError(self._session.task.names[link.index], link.party.round_id)
         link.party.observer.valued(q)
-        rewards, q, q_next = self.rewards(rows, q, settling), q.astype(float), q_next.astype(float)
-        own = (q - critic.shape.discount * q_next).sum(axis=1) - rewards / critic.shape.agents
-        slopes = alone = np.ones((1, q.shape[1]))
-        if self._client and self._client.settings.learned:
-            total, slopes = yield from self._client.evaluate(
-                q / unit, q_next / unit, rewards / unit
-            )
-        else:
-            total = yield from link.sum(own / unit, *critic.upload_bounds())
-        total, weight, members = total * unit, 1.0, len(link.members)
-        if self.scale.drowned:  # The total is only noise, so it learns as if alone.
-            total, weight, slopes = own * members, 0.0, alone
-        elif self._bounded and not link.spoiled:
-            shared = self._session.config.rewards.shared_reward
-            total, weight = bound_influence(total, own, members, shared_reward=shared)
-        self.figures = {"team_weight": weight} if weight < 1 else {}
+        shift, q, q_next = self._shift(rows, q, settling), q.astype(float), q_next.astype(float)
+        rewards, change = scale.apply(rows, shift), (q - self.critic.shape.discount * q_next).sum(1)
+        term = change - rewards / self.sharers
+        if self.apart:
+            own = change - scale.apply(_uncovered(rows), shift)
+            rest = yield from self._rest(term, term - own)
+            own, rest = self._tamed("own", own, rows), self._tamed("rest", rest, rows)
+            return TdError(own, rest, np.ones((1, q.shape[1])))
+        total, slopes = yield from self._total(term, q, q_next, rewards)
+        return TdError(term, self._tamed("rest", total, rows) - term, slopes)
+
+    def _shift(self, rows: Transitions, q: Array, settling: float) -> Array | float:
+        if not self.scale.measured:
+            return 0.0
+        self.scale.note_values(q / self.q_bound)
+        value = float(q.sum(axis=1).mean()) * self.sharers
+        return settling_shift(value, self.scale.decay(rows), rows.present, settling)
+
+    def _rest(self, term: Array, cover: Array) -> Script[Array]:
+        """The sum of the others' own errors, at the worth that it has beside this member's."""
+        link, unit, [bound] = self.link, self.scale.unit, self.critic.upload_bounds()
+        seats, weight, least = len(link.seats), 1.0, 0.0
+        if self._no_loss:
+            self.floor.adapt(link.party.round_id)
+            spread = self.scale.factor * (self.floor.spread or self.scale.spread)
+            unit, weight = _NO_LOSS_UNIT * spread, self.floor.weight
+            # Honest terms, cover and all, stay so narrow that no weight meets the bound.
+            term, least = term / max(term.std() / spread / 2, 1), MOST_WEIGHT * spread / 2 / seats
+            self.figures = {"own_weight": weight, "gain": self.floor.gain}
+        sent = (term * (weight / unit / seats)).clip(-bound, bound)
+        total = yield from link.sum(sent, bound)
         if self._client:
-            yield from self._client.release_if_due(total / unit, q / unit)
-        if self.scale.unit > 1 and not (link.spoiled or self._remembers):
-            least = self.scale.factor * self.scale.spread * _LEAST_OUTLIER / critic.shape.agents
-            run = self._session.config.run
-            fresh = run.copies * run.steps_per_update
-            total = self._outliers.tamed(total, rows, least, max(len(total) / fresh, 1))
-            self.figures["outlier_weight"] = self._outliers.weight
-        return TdError(own, total - own, slopes)
+            yield from self._client.release_if_due(total, np.zeros((len(total), 1)))
+        if mirrors(rest := (total - sent) * unit, cover):
+            self.figures["team_weight"] = 0.0
+            return np.zeros(len(rest))
+        return self._heeded(rest, term / seats, least)[0] * (seats / weight)
+
+    def _total(
+        self, term: Array, q: Array, q_next: Array, rewards: Array
+    ) -> Script[tuple[Array, Array]]:
+        """Where each critic learns a share of the team's value: its error, and the slopes."""
+        link, unit, client = self.link, self.scale.unit, self._client
+        slopes = np.ones((1, q.shape[1]))
+        if client and client.settings.learned:
+            total, given = yield from client.evaluate(q / unit, q_next / unit, rewards / unit)
+            slopes = slopes if self.scale.drowned else given
+        else:
+            total = yield from link.sum(term / unit, *self.critic.upload_bounds())
+        rest, weight = self._heeded(total * unit - term, term)
+        # Its own term fills the gap, so that at weight 0 it learns as if alone.
+        total = (term + rest) * (len(link.members) / (1 + (len(link.members) - 1) * weight))
+        if client:
+            yield from client.release_if_due(total / unit, q / unit)
+        return total, slopes
+
+    def _heeded(self, rest: Array, own: Array, least: float = 0) -> tuple[Array, float]:
+        weight = 1.0
+        if self.scale.drowned:  # The total is only noise.
+            rest, weight = 0 * rest, 0.0
+        elif self._bounded and not self.link.spoiled:
+            shared = self._session.config.rewards.shared_reward
+            rest, weight = bound_influence(
+                rest, own, len(self.link.members), shared_reward=shared, least=least
+            )
+        self.figures |= {"team_weight": weight} if weight < 1 else {}
+        return rest, weight
+
+    def _tamed(self, part: str, errors: Array, rows: Transitions) -> Array:
+        scale, run, outliers = self.scale, self._session.config.run, self._outliers[part]
+        if scale.unit == 1 or self.link.spoiled or self._remembers:
+            return errors
+        least = scale.factor * scale.spread * _LEAST_OUTLIER / self.sharers
+        replays = max(len(errors) / (run.copies * run.steps_per_update), 1)
+        tamed = outliers.tamed(errors, rows, least, replays)
+        self.figures["outlier_weight"] = min(outliers.weight, self.figures.get("outlier_weight", 1))
+        return tamed
+
+    def settle(self) -> Script[None]:
+        """After the run's last update, if every member has named one currency."""
+        if self.apart and self.link.settles and not self.alone:
+            self.payment = yield from settle(self.link, self.floor.gain)
+
+    def standing(self) -> State:
+        """For the member's owner alone, by episode. It is empty if the member has no floor."""
+        if self.floor.floor is None:
+            return {}
+        own = {"floor": self.floor.floor, "gain": self.floor.gain, "weight": self.floor.weight}
+        return own | {"team_gain": None, "settlement": None} | self.payment
 
     def state_dict(self) -> State:
-        return self.noise.state_dict() | {"outliers": self._outliers.state_dict()}
+        outliers = {name: x.state_dict() for name, x in self._outliers.items()}
+        own = {"outliers": outliers, "floor": self.floor.state_dict(), "payment": self.payment}
+        return self.noise.state_dict() | own
 
     def load_state_dict(self, state: State) -> None:
         self.noise.load_state_dict(state)
-        self._outliers.load_state_dict(state["outliers"])
+        self.floor.load_state_dict(state["floor"])
+        self.payment = state["payment"]
+        for name, outliers in self._outliers.items():
+            outliers.load_state_dict(state["outliers"][name])
+
+
+def _uncovered(rows: Transitions) -> Transitions:
+    return rows._replace(reward=rows.reward - rows.cover)
 
 
 def on_terms(session: Session) -> list[str]:
@@ -180,6 +280,17 @@ def on_rewards(session: Session) -> list[str]:
         )
     elif session.config.rewards.shared_reward:
         learned.append("Rewards are declared to be shared, so nothing hides them from teammates.")
+    if (gains := session.config[GainSettings]).objective == "no_loss":
+        learned.append(
+            "Floors, gains and weights are never sent. The size of the sums hints at the weights, "
+            "and so at whether some member is under its floor."
+        )
+    if gains.currency:
+        learned.append(
+            "If all settle, teammates learn the sum of their gains, and each gain's power of two. "
+            "A member's payment shows its gain, and in a team of two the sum shows the other's. "
+            "Gains are self-reported, and understating one pays."
+        )
     return [
         *learned,
         "A teammate who can watch an agent's observations and actions can work out its reward "

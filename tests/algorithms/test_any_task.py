@@ -79,12 +79,14 @@ def test_ddpg_does_no_favours(train):
     assert train(toy_envs.Favour, algo="ddpg", **LEARN).summary["agent_scores"]["b"] == 0
 
 
+@pytest.mark.parametrize(("own_values", "critics"), [(False, 1), (True, 2)])
 @pytest.mark.parametrize(("terminates", "worth"), [(True, 1), (False, 2)])
-def test_truncation_bootstraps_and_termination_does_not(terminates, worth):
+def test_truncation_bootstraps_and_termination_does_not(terminates, worth, own_values, critics):
     settings = LEARN | {
         "env_args": {"terminates": terminates},
         "target_rate": 1,
         "decay_updates": 60,
+        "own_values": own_values,
     }
     driver = make_driver(toy_envs.Steady, reward_range=(0, 3), **settings, **TOGETHER)
     for round_id in range(1, 81):
@@ -92,7 +94,7 @@ def test_truncation_bootstraps_and_termination_does_not(terminates, worth):
     value = 0
     for agent in driver.agents:
         batch = agent.learner.batch(agent.learner.memory.stored())
-        value += agent.learner.value(batch, batch.action).mean().item()
+        value += agent.learner.value(batch, batch.action).mean().item() / critics
     assert value * 1.5 / (VALUE_RANGE * 0.5) + 1.5 / 0.5 == pytest.approx(worth, abs=0.03)
 
 

@@ -69,6 +69,7 @@ def value(module, features, counts, bound):
 @pytest.mark.parametrize("terminates", [True, False])
 def test_the_encrypted_advantage_is_gae_on_the_summed_rewards_and_values(terminates):
     settings = {"reward_range": (-3, 3), "discount": 0.8, "gae_lambda": 0.7}
+    settings["own_values"] = False
     settings["bound_influence"] = False  # These inflated values would meet the bound.
     parties = played(toy_envs.Leavers, env_args={"terminates": terminates}, **settings)
     deltas, own_values = 0, []

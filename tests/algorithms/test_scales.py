@@ -130,15 +130,16 @@ def test_an_outlier_crosses_the_encrypted_sum_whole():
     driver = make_driver(toy_envs.Toy, shared_reward=True, rows=160, local_steps=1)
     driver.agents[0].learner.memory.stored().reward[7] = -3000
     learner, errors = driver.agents[1].learner, []
-    team_error = learner.critic.team_error
+    team_error = learner.critic.errors
 
     def noting(*arguments):
         errors.append((yield from team_error(*arguments)))
         return errors[-1]
 
-    learner.critic.team_error = noting
+    learner.critic.errors = noting
     driver.exchange(1)
-    [(shares, _)] = errors
+    [(own, rest, _)] = errors
+    shares = (own + rest) / 2
     spike = (shares.max() - shares.median()).item() * 2 / learner.scale.factor
     assert spike == pytest.approx(
         3000 / 2 * learner.member.signal.figures["outlier_weight"], rel=0.01

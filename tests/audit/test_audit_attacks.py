@@ -34,12 +34,12 @@ def lottery(algo="ppmarl", **settings):
     return make_plan(toy_envs.Lottery, {"algo": algo, **SIZES[algo], **task, **settings})
 
 
-def rewards_read(plan, scheme=None):
+def rewards_read(plan, scheme=None, rows=ROWS):
     with Wiretap(plan, {}, scheme) as wiretap:
         for agent in wiretap.team:  # An untrained critic's errors would only help to hide rewards.
             agent.learner.critic.network.weights.zero_()
             agent.learner.critic.network.target_weights.zero_()
-        found = Attacker(wiretap.record(ROWS)).by_party()
+        found = Attacker(wiretap.record(rows)).by_party()
     return {party: exposure(secrets["reward"]) for party, secrets in found.items()}
 
 
@@ -139,7 +139,7 @@ def test_the_truth_is_the_reward_before_its_noise():
     plan = lottery(dp="reward", epsilon=4, reward_range=(-4, 4))
     clear = replace(plan, session=replace(plan.session, scheme=load_scheme("none")))
     # Laplace noise of scale 8 / 4 has a variance of 8, beside the reward's 1.
-    assert rewards_read(clear)["coordinator"] == pytest.approx(1 / 9, abs=0.06)
+    assert rewards_read(clear, rows=4 * ROWS)["coordinator"] == pytest.approx(1 / 9, abs=0.06)
 
 
 def test_membership_inference_succeeds_on_a_policy_that_memorises_unless_under_dp_sgd(monkeypatch):

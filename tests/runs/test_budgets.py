@@ -50,7 +50,7 @@ def test_a_budget_that_cannot_be_met_is_refused(settings, words):
 
 
 def test_the_best_policy_is_kept_and_scoring_changes_no_training(train):
-    settings = OPEN | {"updates": 8, "eval_episodes": 200, "actor_lr": 0.3}
+    settings = OPEN | {"updates": 8, "eval_episodes": 200, "actor_lr": 3.0}
     run, unscored = train(eval_every=1, **settings), train(**settings)
     assert run.summary["score"] == unscored.summary["score"]
     with (run.path / "world/metrics.csv").open() as file:

@@ -109,7 +109,10 @@ def test_a_comparison_shows_its_results():
     )
     for name, arm in stored["arms"].items():
         assert {key: shown["arms"][name][key] for key in arm} == arm
-    assert all(shown[key] == stored[key] for key in ("differences", "member_gains"))
+    assert all(
+        x.items() <= shown["differences"][key].items() for key, x in stored["differences"].items()
+    )
+    assert shown["member_gains"] == stored["member_gains"]
 
 
 @pytest.mark.parametrize("folder", ["audit", "run-audit"])

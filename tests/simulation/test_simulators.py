@@ -5,6 +5,7 @@ import runpy
 import gymnasium
 import numpy as np
 import pytest
+import toy_envs
 from mpe2 import simple_adversary_v3, simple_reference_v3, simple_speaker_listener_v4
 from PIL import Image
 from toy_simulators import Cues, Dial, OldGym, Pair, at_random, random_score, replacing, task_of
@@ -12,6 +13,7 @@ from toy_simulators import Cues, Dial, OldGym, Pair, at_random, random_score, re
 import ppmarl
 from ppmarl.bench.members import Relay
 from ppmarl.errors import ConfigError, TaskError
+from ppmarl.runs.tasks import open_task
 from ppmarl.simulation.adapter import ParallelSimulator
 from ppmarl.simulation.seeding import PublicSeeds
 
@@ -239,3 +241,7 @@ def test_windows_is_told_what_to_use(monkeypatch):
     monkeypatch.setattr("sys.platform", "win32")
     with pytest.raises(ImportError, match=r"Linux and macOS.*WSL"):
         runpy.run_path(ppmarl.__file__)
+
+
+def test_an_agent_that_joins_late_is_not_taken_for_a_simulators_memory():
+    assert not open_task(toy_envs.Leavers, {})._habits.remembers

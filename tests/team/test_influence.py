@@ -17,8 +17,7 @@ def size(values):
 def test_no_lie_moves_a_member_further_than_its_cap(seed, members, exponent, offset):
     rng = np.random.default_rng(seed)
     own, lie = rng.normal(size=200), 10**exponent * rng.standard_cauchy(200) + offset
-    used, weight = bound_influence(own + lie, own, members, shared_reward=False)
-    heeded = used * (1 + (members - 1) * weight) / members - own
+    heeded, _ = bound_influence(lie, own, members, shared_reward=False)
     cap = max(4, members - 1) * size(own)
     assert size(heeded) <= cap * (1 + 1e-9)
     assert abs(heeded.mean()) <= cap + 0.25 + (members - 1) * abs(own.mean()) + 1e-9
@@ -31,7 +30,7 @@ def test_honest_sums_pass_untouched():
     terms[3] = 0  # A member that is never paid.
     total = terms.sum(axis=0)
     for own in terms[[0, 1, 2, 4]]:
-        assert bound_influence(total, own, 5, shared_reward=False)[0] is total
+        assert bound_influence(rest := total - own, own, 5, shared_reward=False)[0] is rest
     modest = terms[:4].sum(axis=0)
     assert bound_influence(modest, terms[3], 5, shared_reward=False)[0] is modest
 
@@ -39,24 +38,22 @@ def test_honest_sums_pass_untouched():
 @pytest.mark.parametrize("factor", [-1.5, 0.0])
 def test_under_a_shared_reward_an_opposed_or_cancelled_total_is_ignored(factor):
     own = np.random.default_rng(0).normal(size=500)
-    np.testing.assert_allclose(
-        bound_influence(factor * own, own, 5, shared_reward=True)[0], 5 * own
-    )
-    assert bound_influence(factor * own, own, 5, shared_reward=False)[1] == 1
+    assert not bound_influence((factor - 1) * own, own, 5, shared_reward=True)[0].any()
+    assert bound_influence((factor - 1) * own, own, 5, shared_reward=False)[1] == 1
 
 
 def test_a_sign_flip_ruins_the_neighbours_only_without_the_bound(train, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "usecases/byzantine")
     settings = {"scheme": "none", "dp": "none", "updates": 40, "rows": 512, "hidden": (32,)}
     settings |= {"memory_rows": 8192, "eval_episodes": 50}
-    lying = {"attacks": {"member_0": "sign_flip"}}
-    honest, bounded, unbounded = (
+    # A member that values its own return is not ruined by this lie, even without the bound.
+    lying = {"attacks": {"member_0": "sign_flip"}, "own_values": False}
+    alone, honest, bounded, unbounded = (
         np.mean(
             list(train("tasks:Neighbours", **settings, **x).summary["agent_scores"].values())[1:]
         )
-        for x in ({}, lying, lying | {"bound_influence": False})
+        for x in ({"algo": "ddpg"}, {}, lying, lying | {"bound_influence": False})
     )
-    # Making no effort, as members who train alone learn to, scores −6.7.
     assert honest > -4
-    assert bounded > -8
+    assert bounded > alone - 0.5
     assert unbounded < -11

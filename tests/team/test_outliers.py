@@ -25,7 +25,7 @@ def tamed(risk, seed):
     for _ in range(20):
         seen, done = rng.normal(size=(ROWS, 6)), rng.normal(size=(ROWS, 2))
         errors = rng.normal(size=ROWS) + 500 * (risk(seen, done) & (rng.random(ROWS) < 0.01))
-        rows = Transitions(seen, done, errors, seen, everyone, everyone)
+        rows = Transitions(seen, done, errors, seen, everyone, everyone, 0 * errors)
         after = outliers.tamed(errors, rows, least=1, replays=1)
     return errors, after
 

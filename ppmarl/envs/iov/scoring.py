@@ -42,6 +42,7 @@ def score_days(act: Act, city: City, days: int, rng: np.random.Generator) -> dic
             for name, delay, requests in zip(city.names, own_delay, own_demand, strict=True)
             if requests
         },
+        "agent_requests": dict(zip(city.names, (own_demand / count).tolist(), strict=True)),
         "oracle": overall["oracle"],
         "baselines": {name: overall[name] for name in ("DB", "RC")},
         "demand": "synthetic" if city.synthetic else "trace",

@@ -43,7 +43,8 @@ class IovTask(Task):
     @property
     def private_scores(self) -> tuple[str, ...]:
         # For one vehicle, the cloud's delay alone gives its distance from a station.
-        return () if self.city.synthetic else ("by_hour", "baselines", "agent_scores", "episodes")
+        keys = "by_hour", "baselines", "agent_scores", "agent_requests", "episodes"
+        return () if self.city.synthetic else keys
 
     @property
     def score_disclosure(self) -> str:

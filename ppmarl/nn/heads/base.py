@@ -39,6 +39,9 @@ class Head(nn.Module, ABC):
         """Of `sample`'s distribution: [..., width] -> [...] each."""
 
     @abstractmethod
+    def mean_draw(self, outputs: Tensor, mask: Tensor) -> Tensor: ...
+
+    @abstractmethod
     def from_draw(self, draw: Tensor) -> Tensor:
         """The action that a draw stands for."""
 

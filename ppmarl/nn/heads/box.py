@@ -67,6 +67,9 @@ class BoxHead(Head):
         log_prob = -((draw - outputs) / log_std.exp()).square().sum(dim=-1) / 2 - log_scale
         return log_prob, (log_scale + self.spread_width / 2).expand_as(log_prob)
 
+    def mean_draw(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        return outputs
+
     def from_draw(self, draw: Tensor) -> Tensor:
         return draw.tanh()
 

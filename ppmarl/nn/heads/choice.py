@@ -59,6 +59,10 @@ class ChoiceHead(Head):
         logs = torch.cat([x.log_softmax(dim=0) for x in logits.split_with_sizes(self.sizes)])
         return (logs * draw.movedim(-1, 0)).sum(dim=0), -(logs.exp() * logs).sum(dim=0)
 
+    def mean_draw(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        groups = self._groups(outputs.masked_fill(mask == 0, _FORBIDDEN))
+        return torch.cat([_softmax(group) for group in groups], dim=-1)
+
     def from_draw(self, draw: Tensor) -> Tensor:
         return draw
 

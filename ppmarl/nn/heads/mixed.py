@@ -56,6 +56,9 @@ class MixedHead(Head):
         log_probs, entropies = zip(*each, strict=True)
         return torch.stack(log_probs).sum(dim=0), torch.stack(entropies).sum(dim=0)
 
+    def mean_draw(self, outputs: Tensor, mask: Tensor) -> Tensor:
+        return torch.cat([head.mean_draw(*x) for head, *x in self._masked(outputs, mask)], dim=-1)
+
     def from_draw(self, draw: Tensor) -> Tensor:
         return torch.cat([head.from_draw(x) for head, x in self._each((draw, self._widths))], -1)
 
