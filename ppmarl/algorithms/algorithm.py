@@ -178,25 +178,23 @@ class Algorithm(ABC):
 class Gainful(Algorithm):
     """Its learner can value a member's own return, and so keep a floor. It lists `GainSettings`."""
 
-    def own_values(self, task: Task, given: Mapping[str, Any]) -> Settings:
+    def own_values(self, task: Task, given: Mapping[str, Any], *, wanted: bool = True) -> Settings:
         """Not on logs, where a critic would learn each raw reward by heart, and so uncover it."""
         shared = given.get("shared_reward", task.shared_reward) or task.spec.logged_steps
         sampled = MODES.get(str(given.get("dp")), MODES["none"]).samples_episodes
-        return {"own_values": not (shared or sampled or given.get("critic", "sum") != "sum")}
+        learned = given.get("critic", "sum") != "sum"
+        return {"own_values": wanted and not (shared or sampled or learned)}
 
     def check_gains(self, config: Config, task: TaskSpec) -> None:
         gains = config[GainSettings]
         wanted = ["objective no_loss"] * (gains.objective == "no_loss")
         wanted += ["a currency"] * bool(gains.currency)
+        learned, sampled = config[CriticSettings].learned, mode_of(config).samples_episodes
         obstacles = {
             "a simulator, not logs": task.logged_steps > 0,
             "rewards that are the members' own, and these are shared": config.rewards.shared_reward,
-            "the sum critic, as a learned one gives one joint error": config[
-                CriticSettings
-            ].learned,
-            "another dp than sgd, which allows no statistic of the rewards": mode_of(
-                config
-            ).samples_episodes,
+            "the sum critic, as a learned one gives one joint error": learned,
+            "another dp than sgd, which allows no statistic of the rewards": sampled,
         }
         for need in (x for x, found in obstacles.items() if found and (wanted or gains.own_values)):
             raise ConfigError(f"{(wanted or ['own_values'])[0]} needs {need}")

@@ -19,12 +19,8 @@ class LocalCritic:
     def __init__(
         self, member: Member, network: Trainable, scale: RewardScale, settling: float = 0.9
     ) -> None:
-        self.network, self.signal, self.scale, self._settling = (
-            network,
-            member.signal,
-            scale,
-            settling,
-        )
+        self.network, self.signal, self.scale = network, member.signal, scale
+        self.settling = settling
 
     def bounded(self, outputs: Tensor, counts: Tensor) -> Tensor:
         """The network's outputs -> q, which a tanh keeps in range. It is zero where `counts` is."""
@@ -50,7 +46,7 @@ class LocalCritic:
     def errors(self, rows: Transitions, q: Tensor, q_next: Tensor) -> Script[list[Tensor]]:
         """The team's TD error as this member's own term and the rest, [rows, 1], and its slopes."""
         own, rest, slopes = yield from self.signal.exchange(
-            rows, to_array(q), to_array(q_next), self._settling
+            rows, to_array(q), to_array(q_next), self.settling
         )
         parts = [q.new_tensor(x[:, None]) for x in (own, rest)]
         return [*parts, q.new_tensor(slopes).expand_as(q)]

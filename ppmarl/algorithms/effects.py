@@ -21,7 +21,9 @@ def effect_network(member: Member, action_width: int, outputs: int) -> Trainable
     """Never the owner's own critic, which need not take other sizes."""
     architecture, spec = replace(member.architecture, critic_factory=None), member.spec
     module = architecture.critic(spec.name, spec.observation, action_width, outputs)
-    return member.privacy.trainable(module, [])
+    network = member.privacy.trainable(module, [])
+    network.scale_outputs(0.01)
+    return network
 
 
 class Trust:

@@ -6,8 +6,8 @@ The team's value is Q = f(q_1, …, q_N), where each member has its own q_i(o_i,
 2. The exchange gives back the team's TD error e, and this member's slopes g = ∂Q/∂q.
 3. The critic moves g·q to remove its share of e, and the actor raises g·q(o, π(o)).
 
-Where rewards are the members' own, q_i values that member's return alone. An effect model learns
-from its raw rewards and the rest of the sum what an action is worth to all, and guides the actor.
+With `own_values`, q_i values that member's return alone. An effect model learns
+from the rest of the sum what an action is worth to the others, and the actor raises both.
 
 With a link to nobody, this is DDPG.
 """
@@ -34,7 +34,8 @@ from ppmarl.protocol.party import Script
 from ppmarl.simulation.simulator import TaskSpec
 from ppmarl.simulation.task import Settings, Task
 from ppmarl.team.critics import CriticSettings
-from ppmarl.team.floor import GainSettings
+from ppmarl.team.floor import GainSettings, asks_for_floors
+from ppmarl.team.reward_scale import settling_shift
 
 REPLAY_SETTINGS = (*COMMON_SETTINGS, ReplaySettings, OffPolicySettings)
 
@@ -85,7 +86,7 @@ class ActorCritic(ActorLearner):
         self.q = member.privacy.trainable(module, [self.feature_width, spec.action.width])
         self.critic = LocalCritic(member, self.q, self.scale)
         self.effect = effect_network(member, spec.action.width, 1) if member.signal.apart else None
-        """What an action is worth to this member, and to the others beyond what they expect."""
+        """What an action is worth to the teammates, beyond what their own critics expect."""
 
     def learn(self, rows: Transitions, update: int) -> Script[Losses]:
         settings, effect, signal = self.settings, self.effect, self.member.signal
@@ -97,12 +98,11 @@ class ActorCritic(ActorLearner):
         if self.link.spoiled:
             return {}
         error = error if self.effect else (error + rest) / len(self.link.members)
+        # Where the rest is distrusted, so is all that the effect model has made of it.
+        heeded = 0 if signal.alone else signal.figures.get("team_weight", 1)
         with self.member.learning:
             goal = (slopes * q).sum(dim=-1, keepdim=True) - settings.error_gain * error
-            rest_goal = rest
-            if effect:
-                paid = (q - self.config.rewards.discount * q_next).sum(dim=-1, keepdim=True) - error
-                rest_goal = self._effect_goal(effect, batch, following, paid - rest)
+            rest_goal = self._effect_goal(effect, rows, batch, following, rest) if effect else rest
             columns = (x.tensor_split(settings.local_steps) for x in (goal, slopes, rest_goal))
             minibatches = list(zip(batch.split(settings.local_steps), *columns, strict=True))
             for step, (part, own, g, others) in enumerate(minibatches * settings.local_epochs):
@@ -115,11 +115,11 @@ class ActorCritic(ActorLearner):
                     )
                 if settings.actor_steps(step):
                     proposal = self.propose(part)
-                    if effect and not signal.alone:
+                    value = g * self.proposed_value(part, proposal)
+                    if effect:
                         worth = functools.partial(self._effect_of, effect, part)
-                        value = self.actor.head.relaxed_value(proposal.action, worth)
-                    else:
-                        value = g * self.proposed_value(part, proposal)
+                        slope = self.actor.head.relaxed_value(proposal.action, worth)
+                        value = torch.cat([value, heeded * slope], dim=1)
                     actor_losses = self.improve_actor(proposal, value, update)
             self.move_targets()
         losses = {"critic": mean_of(error.square()) / 2, "actor": mean_of(actor_losses)}
@@ -130,11 +130,13 @@ class ActorCritic(ActorLearner):
 
     @torch.no_grad()
     def _effect_goal(
-        self, effect: Trainable, batch: Batch, following: Tensor, paid: Tensor
+        self, effect: Trainable, rows: Transitions, batch: Batch, following: Tensor, rest: Tensor
     ) -> Tensor:
         ahead = self.critic.bounded(effect.target(batch.next_features, following), batch.continuing)
-        target = self.config.rewards.discount * ahead + paid
-        return self._effect_of(effect, batch, batch.action).lerp(target, self.settings.error_gain)
+        now, decay = self._effect_of(effect, batch, batch.action), self.scale.decay(rows)
+        shift = settling_shift(float(now.mean()), decay, rows.present, self.critic.settling)
+        target = self.config.rewards.discount * ahead - rest - rest.new_tensor(shift[:, None])
+        return now.lerp(target, self.settings.error_gain)
 
     def value(self, batch: Batch, action: Tensor) -> Tensor:
         return self.critic.bounded(self.q.module(batch.features, action), batch.present)
@@ -191,7 +193,9 @@ class PPMARL(ReplayAlgorithm, Gainful):
         return ActorCritic(member)
 
     def defaults(self, task: Task, given: Mapping[str, Any]) -> Settings:
-        return super().defaults(task, given) | self.own_values(task, given)
+        return super().defaults(task, given) | self.own_values(
+            task, given, wanted=asks_for_floors(given)
+        )
 
     def check(self, config: Config, task: TaskSpec) -> None:
         super().check(config, task)

@@ -101,8 +101,6 @@ class PpoLearner(Learner):
         width, apart = member.spec.action.width, member.signal.apart
         self.effect = effect_network(member, 0, 1 + width) if apart else None
         """A state's worth to the teammates beyond what they expect, and that of each surprise."""
-        if self.effect:
-            self.effect.scale_outputs(_FIRST_OUTPUTS)
         self._trust, self._weights = Trust(), dict[str, float]()
         copies = self.config.run.copies
         self._states = [
@@ -270,20 +268,10 @@ class PpoLearner(Learner):
 
     def state_dict(self) -> State:
         states = {str(index): to_array(state) for index, state in enumerate(self._states)}
-        effect = (
-            {"effect": self.effect.state_dict(), "trust": self._trust.state_dict()}
-            if self.effect
-            else {}
-        )
-        return (
-            super().state_dict()
-            | effect
-            | {
-                "critic": self.v.state_dict(),
-                "states": states,
-                "spread": self._spread,
-            }
-        )
+        own = {"critic": self.v.state_dict(), "states": states, "spread": self._spread}
+        if self.effect:
+            own |= {"effect": self.effect.state_dict(), "trust": self._trust.state_dict()}
+        return super().state_dict() | own
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)

@@ -78,23 +78,15 @@ def compare(
     results = {arm: list[Summary]() for arm in ARMS} | train(arms)
     if not any(results.values()):
         raise next(iter(failures.values()))
-    random = _random_arm(plan, Path(out)) | {"actions": "random"}
-    gains, whole = (
-        plan.session.config[GainSettings],
-        len(results["alone"]) == len(results["private"]) == seeds,
-    )
+    random: Summary = _random_arm(plan, Path(out)) | {"actions": "random"}
+    gains, higher = plan.session.config[GainSettings], random["higher_is_better"]
+    whole = len(results["alone"]) == len(results["private"]) == seeds
     # A folder of 0.3.0 has no fingerprints, and takes no new runs.
-    possible = (
-        gains.own_values
-        and gains.objective == "total"
-        and PrivateFolder(Path(out)).holds(FINGERPRINTS)
-    )
-    if (
-        possible
-        and whole
-        and losers(results["private"], results["alone"], random["higher_is_better"])
-    ):
-        results |= train({NO_LOSS: arms["private"] | {"objective": NO_LOSS}})
+    possible = gains.objective == "total" and PrivateFolder(Path(out)).holds(FINGERPRINTS)
+    if possible and whole and losers(results["private"], results["alone"], higher):
+        no_loss = arms["private"] | {"objective": NO_LOSS}
+        if _keeps_floors(env, no_loss):
+            results |= train({NO_LOSS: no_loss})
     errors = {key[0]: str(error) for key, error in failures.items()}
     comparison = {
         "task": plan.task.spec.name,
@@ -123,6 +115,13 @@ def _settings_by_arm(plan: Plan, given: Settings, controls: Settings) -> dict[st
         used = keys_used(control) | (control.fixed.keys() - IN_THE_CLEAR.keys())
         arms[arm] = {key: x for key, x in resolved.items() if key in used} | {"algo": name}
     return arms
+
+
+def _keeps_floors(env: EnvSource, settings: Settings) -> bool:
+    try:
+        return make_plan(env, settings).session.config[GainSettings].own_values
+    except ConfigError:  # Such as with shared rewards.
+        return False
 
 
 def _random_arm(plan: Plan, out: Path) -> Score:

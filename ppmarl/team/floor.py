@@ -4,7 +4,8 @@ Under `no_loss` it also gives the member's private weight, which rises while it 
 """
 
 import math
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -30,6 +31,11 @@ class GainSettings(Struct, frozen=True, kw_only=True):
     own_values: bool = False
     objective: Literal["total", "no_loss"] = "total"
     currency: Annotated[str, Meta(min_length=1, max_length=32)] | None = None
+
+
+def asks_for_floors(given: Mapping[str, Any]) -> bool:
+    """Only then does the off-policy learner take own values, which mostly slow its learning."""
+    return given.get("objective") == "no_loss" or bool(given.get("currency"))
 
 
 class Floor:

@@ -81,6 +81,8 @@ class TeamSignal:
         self.q_bound = q_bound(self.sharers)
         self._no_loss = self.apart and gains.objective == "no_loss"
         self.floor = Floor(run.updates, run.copies)
+        self._cover = np.zeros(0)
+        """The part of its latest term that was cover."""
         self._outliers = {name: Outliers(run.copies) for name in ("own", "rest")}
         if isinstance(link, SecureLink):  # Any other has nobody to distrust, and no coordinator.
             self._client = CriticClient(link, self.critic, sgd_mechanism)
@@ -150,9 +152,10 @@ class TeamSignal:
         shift, q, q_next = self._shift(rows, q, settling), q.astype(float), q_next.astype(float)
         rewards, change = scale.apply(rows, shift), (q - self.critic.shape.discount * q_next).sum(1)
         term = change - rewards / self.sharers
+        own = change - scale.apply(_uncovered(rows), shift) / self.sharers
+        self._cover = term - own
         if self.apart:
-            own = change - scale.apply(_uncovered(rows), shift)
-            rest = yield from self._rest(term, term - own)
+            rest = yield from self._rest(term)
             own, rest = self._tamed("own", own, rows), self._tamed("rest", rest, rows)
             return TdError(own, rest, np.ones((1, q.shape[1])))
         total, slopes = yield from self._total(term, q, q_next, rewards)
@@ -165,7 +168,7 @@ class TeamSignal:
         value = float(q.sum(axis=1).mean()) * self.sharers
         return settling_shift(value, self.scale.decay(rows), rows.present, settling)
 
-    def _rest(self, term: Array, cover: Array) -> Script[Array]:
+    def _rest(self, term: Array) -> Script[Array]:
         """The sum of the others' own errors, at the worth that it has beside this member's."""
         link, unit, [bound] = self.link, self.scale.unit, self.critic.upload_bounds()
         seats, weight, least = len(link.seats), 1.0, 0.0
@@ -180,10 +183,7 @@ class TeamSignal:
         total = yield from link.sum(sent, bound)
         if self._client:
             yield from self._client.release_if_due(total, np.zeros((len(total), 1)))
-        if mirrors(rest := (total - sent) * unit, cover):
-            self.figures["team_weight"] = 0.0
-            return np.zeros(len(rest))
-        return self._heeded(rest, term / seats, least)[0] * (seats / weight)
+        return self._heeded((total - sent) * unit, term / seats, least)[0] * (seats / weight)
 
     def _total(
         self, term: Array, q: Array, q_next: Array, rewards: Array
@@ -205,7 +205,7 @@ class TeamSignal:
 
     def _heeded(self, rest: Array, own: Array, least: float = 0) -> tuple[Array, float]:
         weight = 1.0
-        if self.scale.drowned:  # The total is only noise.
+        if self.scale.drowned or mirrors(rest, self._cover):  # It is only noise, or a lie.
             rest, weight = 0 * rest, 0.0
         elif self._bounded and not self.link.spoiled:
             shared = self._session.config.rewards.shared_reward

@@ -315,7 +315,7 @@ def test_chosen_parameters_keep_a_margin_below_the_standards_table(bound, inputs
 def raw_slots(key, reply):
     holder, [[data]] = key.holder, msgpack.decode(reply, type=Packet).groups
     ciphertext = holder._context.load(seal.Ciphertext, data)
-    return ciphertext, np.array(holder._slots(ciphertext))
+    return ciphertext, np.array(holder.slots(ciphertext))
 
 
 def test_replies_are_rerandomised_noised_and_masked_where_unused():

@@ -31,10 +31,8 @@ class FacmacLearner(ActorCritic):
         with self.member.learning, torch.no_grad():
             batch = self.batch(rows)
             whole = batch._replace(continuing=(batch.continuing > 0).float())
-            q, q_next = (
-                self.value(batch, batch.action),
-                self.next_value(whole, self.next_action(whole)),
-            )
+            q = self.value(batch, batch.action)
+            q_next = self.next_value(whole, self.next_action(whole))
         send_rows(self, rows, batch, q, q_next)
         for step, part in enumerate(
             list(batch.split(settings.local_steps)) * settings.local_epochs
