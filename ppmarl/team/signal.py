@@ -205,7 +205,9 @@ class TeamSignal:
 
     def _heeded(self, rest: Array, own: Array, least: float = 0) -> tuple[Array, float]:
         weight = 1.0
-        if self.scale.drowned or mirrors(rest, self._cover):  # It is only noise, or a lie.
+        # Under DP-SGD, one episode must not change what is learned from the others.
+        lie = not self._session.mode.samples_episodes and mirrors(rest, self._cover)
+        if self.scale.drowned or lie:  # A drowned total is only noise.
             rest, weight = 0 * rest, 0.0
         elif self._bounded and not self.link.spoiled:
             shared = self._session.config.rewards.shared_reward

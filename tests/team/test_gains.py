@@ -174,3 +174,12 @@ def test_a_comparison_names_the_loser_and_offers_both_remedies(cli):
     assert worst == pytest.approx([-1, 0], abs=0.1)
     assert result["arms"]["no_loss"]["score"] is not None
     assert "Worse off: a in 2 of 2 seeds." in cli(*command)[1]
+
+
+@pytest.mark.parametrize("dp", [{}, {"dp": "sgd", "epsilon": 4}])
+def test_under_dp_sgd_no_test_of_the_whole_sample_weighs_the_rest(tmp_path, monkeypatch, dp):
+    asked = []
+    monkeypatch.setattr("ppmarl.team.signal.mirrors", lambda *x: asked.append(x))
+    small = {"updates": 2, "copies": 16, "hidden": [4], "eval_episodes": 2, "scheme": "secagg"}
+    ppmarl.train("drone", out=tmp_path, env_args={"rewards": "own"}, network="mlp", **small | dp)
+    assert bool(asked) != bool(dp)
